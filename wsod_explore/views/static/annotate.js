@@ -1,0 +1,67 @@
+import { Picture, button, choice, clamp, explorer, note, panels, slider, swatches, toolbar } from "./shared.js";
+
+const TOOLS = ["foreground", "background", "erase"];
+const COLOURS = { foreground: [255, 176, 0], background: [30, 136, 255] };
+const css = (kind) => `rgb(${COLOURS[kind]})`;
+
+export default explorer((view, scene) => {
+  let [tool, wanted] = [0, scene.index];
+  const photo = new Picture("Clicks and fill", scene.photo.shape, 800);
+  const edges = new Picture("Edges that stop the fill", scene.photo.shape, 800).legend().range("0 flat", "edge 1");
+  photo.element.append(swatches([[css("foreground"), "Object"], [css("background"), "Background"], ["transparent", "Unlabelled"]]));
+  const saved = note();
+
+  function paint(next) {
+    if (next.photo) for (const picture of [photo, edges]) picture.reshape(next.photo.shape);
+    else if (next.index !== scene.index) return;
+    scene = { ...scene, ...next };
+    photo.photo(scene.photo).caption(`${scene.points.foreground.length} object, ${scene.points.background.length} background`);
+    edges.map(scene.edges);
+    for (const kind of Object.keys(COLOURS)) photo.tint(scene.fill[kind], COLOURS[kind], { opacity: 0.55 });
+    for (const kind of Object.keys(COLOURS)) {
+      for (const [x, y] of scene.points[kind]) for (const picture of [photo, edges]) picture.dot({ x, y }, css(kind), 8);
+    }
+    if (scene.problem) view.fail(scene.problem);
+    saved.textContent = scene.status;
+    undoButton.disabled = !scene.undoable;
+  }
+
+  const open = view.latest("open", () => {});
+  const go = (index) => {
+    wanted = clamp(index, 0, scene.count - 1);
+    position.set(wanted);
+    open({ index: wanted });
+  };
+  const undo = () => view.ask("undo");
+  const choose = (index) => tools.set((tool = index));
+  const tools = choice("Click marks", ["Object", "Background", "Erase"], tool, choose);
+  const undoButton = button("Undo", undo);
+  const position = slider("Picture", { min: 0, max: scene.count - 1, value: wanted, format: (index) => `${index + 1} of ${scene.count}` }, go);
+  const refill = view.latest("gamma", paint);
+  const gamma = slider("Gamma", { min: 1, max: 16, step: 0.5, value: scene.gamma }, (value) => refill({ gamma: value }));
+
+  for (const picture of [photo, edges]) {
+    picture.on("pointerdown", (point, event) => {
+      const kind = event.button === 2 || event.shiftKey ? "background" : TOOLS[tool];
+      if (kind !== "erase") picture.dot(point, css(kind), 8);
+      // The click names the picture on screen, which may lag behind the one asked for.
+      view.ask("click", { index: scene.index, kind, ...point }).then(() => view.banner.textContent && paint(scene));
+    });
+    picture.on("contextmenu", (_, event) => (event.preventDefault(), event.stopPropagation()));
+  }
+  view.keys = { ArrowLeft: () => go(wanted - 1), ArrowRight: () => go(wanted + 1), z: undo, o: () => choose(0), b: () => choose(1), e: () => choose(2) };
+  if (scene.acceptsUploads) view.upload("Add a photo to the folder");
+  view.body.append(
+    toolbar(tools, undoButton, gamma, toolbar(button("Previous", view.keys.ArrowLeft), position, button("Next", view.keys.ArrowRight))),
+    panels([photo, edges], 2, 260),
+    saved,
+    note("Right-click or Shift-click marks the background. Keys: ← → step, Z undoes, O, B and E choose the tool. A fill reaches at most the shorter side ÷ gamma."),
+  );
+  paint(scene);
+  return (next) => {
+    paint(next);
+    position.querySelector("input").max = next.count - 1;
+    if (!refill.running) gamma.set(next.gamma);
+    if (!open.running) position.set((wanted = next.index));
+  };
+});

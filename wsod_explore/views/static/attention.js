@@ -1,0 +1,79 @@
+import { MARK, Picture, at, attentionRow, brief, cellAt, choice, explorer, largest, meanRow, meter, note, panels, percent, probe, toolbar } from "./shared.js";
+
+const POWERS = [1, 0.5];
+const sum = (values) => values.reduce((total, value) => total + value, 0);
+
+export default explorer((view, { photo, layers, rollout, rolloutLayers }) => {
+  // `token` is 0 for the patch under the pointer, else 1 + the index of a class or register token.
+  const state = (view.memory.state ??= { layer: layers.length - 1, map: "Mean", token: 0, scale: 1 });
+  const source = new Picture("Query", photo.shape);
+  const target = new Picture("Attention", photo.shape).legend();
+  const shares = ["On its own token", "On other patches", "On class and register tokens"].map(meter);
+  const [controls, strip] = [toolbar(), panels([], 8, 96)];
+  const point = probe(view, [source, target], () => layers[state.layer].grid, paint);
+  let thumbnails;
+
+  function rowsOf(layer, query) {
+    const heads = Array.from({ length: layer.queries.shape[0] }, (_, head) =>
+      attentionRow(at(layer.queries, head), at(layer.keys, head), query));
+    const rows = new Map([["Mean", meanRow(heads)], ...heads.map((row, head) => [`Head ${head + 1}`, row])]);
+    return thumbnails.has("Rollout") ? rows.set("Rollout", at(rollout, query).data) : rows;
+  }
+
+  function paint() {
+    const layer = layers[state.layer];
+    const { grid, prefix } = layer;
+    const { row, column, index } = cellAt(point, grid);
+    const query = state.token ? state.token - 1 : prefix.length + index;
+    const power = POWERS[state.scale];
+    source.photo(photo).grid(grid);
+    source.caption(state.token ? prefix[query] : `row ${row}, column ${column}${point.pinned ? ", pinned" : ""}`);
+    for (const [name, weights] of rowsOf(layer, query)) {
+      const patches = { data: weights.subarray(prefix.length), shape: grid };
+      const high = largest(patches.data);
+      const thumbnail = thumbnails.get(name).map(patches, { high, power, smooth: false }).caption(percent(high));
+      thumbnail.element.ariaPressed = name === state.map;
+      if (name !== state.map) continue;
+      target.photo(photo).map(patches, { high, power, smooth: false, opacity: 0.8 });
+      target.caption(`${weights.length} tokens`, name === "Rollout" ? `Rollout through ${rolloutLayers} blocks` : `${layer.name}, ${name.toLowerCase()}`);
+      target.range("0", `${brief(100 * high * 0.5 ** (1 / power))}%`, `${percent(high)} of the attention`);
+      const own = weights[query];
+      const onPatches = sum(patches.data) - (state.token ? 0 : own);
+      [own, onPatches, Math.max(sum(weights) - own - onPatches, 0)].forEach((share, meterIndex) =>
+        shares[meterIndex].set(share, `${(100 * share).toFixed(1)}%`));
+    }
+    if (!state.token) for (const picture of [source, target]) picture.cell(point, grid, MARK);
+  }
+
+  function arrange() {
+    const { queries, prefix } = layers[state.layer];
+    const names = ["Mean", ...Array.from({ length: queries.shape[0] }, (_, head) => `Head ${head + 1}`)];
+    if (state.layer >= layers.length - rolloutLayers) names.push("Rollout");
+    if (!names.includes(state.map)) state.map = "Mean";
+    if (state.token > prefix.length) state.token = 0;
+    thumbnails = new Map(names.map((name) => [name, new Picture(name, photo.shape, 224)]));
+    for (const [name, { element }] of thumbnails) {
+      Object.assign(element, { role: "button", tabIndex: 0, onclick: () => ((state.map = name), paint()) });
+      element.onkeydown = (event) => event.key === "Enter" && element.click();
+      element.classList.add("wsod-pick");
+    }
+    strip.replaceChildren(...[...thumbnails.values()].map(({ element }) => element));
+    controls.replaceChildren(
+      choice("Query", ["Patch", ...prefix], state.token, (token) => ((state.token = token), paint())),
+      choice("Colour scale", ["Linear", "Square root"], state.scale, (scale) => ((state.scale = scale), paint())),
+    );
+    paint();
+  }
+
+  const labels = layers.map(({ name }) => name.replace("Block ", ""));
+  view.upload();
+  view.body.append(
+    choice("Layer", labels, state.layer, (layer) => ((state.layer = layer), arrange())),
+    controls,
+    panels([source, target], 2, 220),
+    strip,
+    panels(shares),
+    note("Point at a patch to see where it looks. Click to pin it; the arrow keys move it. Each small map is scaled to its own largest weight, shown above it: click one to enlarge it."),
+  );
+  arrange();
+});

@@ -1,0 +1,63 @@
+import { MARK, Picture, at, bitmap, cellAt, choice, dots, explorer, note, panels, probe } from "./shared.js";
+
+const NEIGHBOUR = "#ffd23f";
+
+export default explorer((view, { photo, input, stages }) => {
+  const [height, width] = input.shape;
+  const state = (view.memory.state ??= { stage: stages.length - 1 });
+  const grid = new Picture("Patch grid", photo.shape);
+  const similarity = new Picture("Similarity", photo.shape).legend("coolwarm").range("−1 opposite", "0", "alike 1");
+  const components = new Picture("Principal components", photo.shape);
+  const pixels = new Picture("Pixels behind the token", photo.shape);
+  const explanation = note();
+  pixels.element.append(explanation);
+  components.element.append(note("The three main directions of variation, as red, green and blue. Like colours are like tokens."));
+  const point = probe(view, [grid, similarity, components], () => stages[state.stage].grid, paint);
+
+  /** The input pixels that a token is cut from, as `[left, top, side]`. */
+  const windowOf = ({ kernel, stride, padding }, row, column) => [column * stride - padding, row * stride - padding, kernel];
+
+  function magnify(stage, row, column) {
+    const [left, top, side] = windowOf(stage, row, column);
+    const { context, canvas } = pixels;
+    const zoom = (0.8 * Math.min(canvas.width, canvas.height)) / side;
+    const [x, y] = [(canvas.width - side * zoom) / 2, (canvas.height - side * zoom) / 2];
+    context.fillStyle = "#000";
+    context.fillRect(0, 0, canvas.width, canvas.height);
+    context.imageSmoothingEnabled = false;
+    context.drawImage(bitmap(input), x - left * zoom, y - top * zoom, width * zoom, height * zoom);
+    const veil = new Path2D(`M0 0H${canvas.width}V${canvas.height}H0Z M${x} ${y}h${side * zoom}v${side * zoom}h${-side * zoom}Z`);
+    context.fillStyle = "#0009";
+    context.fill(veil, "evenodd");
+    const outline = (shift, colour, thickness) =>
+      pixels.box((x + shift * zoom) / canvas.width, y / canvas.height, (side * zoom) / canvas.width, (side * zoom) / canvas.height, colour, thickness);
+    if (stage.kernel > stage.stride) outline(stage.stride, NEIGHBOUR, 2);
+    outline(0, MARK, 3).caption(`${side} × ${side} pixels`);
+  }
+
+  function paint() {
+    const stage = stages[state.stage];
+    const { row, column, index } = cellAt(point, stage.grid);
+    grid.photo(photo).grid(stage.grid).caption(`row ${row}, column ${column}${point.pinned ? ", pinned" : ""}`);
+    for (const [step, colour] of stage.kernel > stage.stride ? [[1, NEIGHBOUR], [0, MARK]] : [[0, MARK]]) {
+      const [left, top, side] = windowOf(stage, row, column + step);
+      grid.box(left / width, top / height, side / width, side / height, colour);
+    }
+    const cosines = { data: dots(at(stage.directions, index).data, stage.directions), shape: stage.grid };
+    similarity.map(cosines, { low: -1, colours: "coolwarm", smooth: false }).cell(point, stage.grid).caption("cosine with this token");
+    components.photo(stage.colours, { smooth: false }).cell(point, stage.grid);
+    components.caption(`${stage.grid.join(" × ")} tokens of ${stage.directions.shape[1]} features`);
+    explanation.textContent = stage.kernel > stage.stride
+      ? `Soft splits overlap: the next token (yellow) shares ${stage.kernel - stage.stride} of these ${stage.kernel} columns.`
+      : "Patches do not overlap. All else that a token knows, attention has brought it.";
+    magnify(stage, row, column);
+  }
+
+  view.upload();
+  view.body.append(
+    choice("Stage", stages.map(({ name }) => name), state.stage, (stage) => ((state.stage = stage), paint())),
+    panels([grid, similarity, pixels, components], 2, 220),
+    note("Point at a token. Click to pin it; the arrow keys move it."),
+  );
+  paint();
+});
