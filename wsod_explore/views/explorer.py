@@ -34,7 +34,7 @@ from .figures import MAP_COLOURS, Plate
 def _pack_array(array: np.ndarray, buffers: list[bytes]) -> dict[str, Any]:
     step = None
     if array.dtype.kind == "f":
-        array = np.nan_to_num(array.astype(np.float32), copy=False)
+        array = np.nan_to_num(array.astype(np.float32), copy=False, posinf=0, neginf=0)
         step = float(np.abs(array).max(initial=0)) / 32767 or 1.0
         array = np.rint(array / step).astype("<i2")
     else:

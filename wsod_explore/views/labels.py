@@ -32,7 +32,7 @@ from .figures import Plate, show
 WORKING_SIDE = 256
 LABEL_SLIDERS = [
     slider("temperature", "Temperature", 0.02, 1, 0.2, step=0.02, panel="Token affinity"),
-    slider("spreads", "Steps", 0, 10, 3, panel="Token affinity"),
+    slider("spreads", "Spreads", 0, 10, 3, panel="Token affinity"),
     slider("pamr_steps", "Steps", 0, 20, 10, panel="PAMR"),
     slider("threshold", "Threshold", 0.05, 0.95, 0.4, step=0.05, panel="PAMR"),
     slider("count", "Count", 20, 400, 200, step=10, panel="Superpixels"),
@@ -125,11 +125,11 @@ class LabelExplorer(Explorer):
 
     def _present(self, mask: np.ndarray | None) -> None:
         self.mask = mask
-        seeds = [("All classes", None)] + [(found.name, found.probability) for found in self.steps.classes]
+        seeds = [("All classes", None, self.steps.seeds[0]), *self.steps.classes]
         scene = {
             "subtitle": " · ".join(filter(None, [self.name, self.classifier.name, self.encoder.name])),
             "photo": shrink(self.photo, 480),
-            "seeds": [{"name": name, "probability": probability} for name, probability in seeds],
+            "seeds": [{"name": name, "probability": probability, "map": cam} for name, probability, cam in seeds],
         }
         labels = self.do_refine(**_DEFAULTS)
         self.present(scene | {"mask": mask, "sliders": LABEL_SLIDERS, "defaults": _DEFAULTS, "labels": labels})

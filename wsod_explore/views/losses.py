@@ -82,7 +82,9 @@ def judge(prediction: Map, losses: Mapping[str, LossOfLogits], mask: np.ndarray 
     for name, loss in losses.items():
         value = loss(logits)
         descent = -torch.autograd.grad(value, logits)[0][0, 0] * prediction.size
-        terms.append({"name": name, "value": value.item(), "descent": descent, "limit": descent.abs().max().item()})
+        pushes = descent[descent != 0].abs()
+        limit = pushes.quantile(0.995).item() if len(pushes) else 1.0  # a few extreme pixels would wash out the rest
+        terms.append({"name": name, "value": value.item(), "descent": descent, "limit": limit})
     scores = None if mask is None else score_map(prediction, mask)
     metrics = [{"name": name, "value": getattr(scores, key)} for key, name in MEASURE_NAMES.items() if scores]
     return {"prediction": prediction, "losses": terms, "metrics": metrics}
@@ -96,7 +98,7 @@ def draw_losses(photo: Photo, judged: Mapping[str, Any]) -> Plate:
     half = -(-len(panels) // 2)
     figure = show(dict(panels[:half]), dict(panels[half:]))
     for axes, term in zip(figure.axes[2:], judged["losses"], strict=True):
-        axes.images[0].set(cmap=SIGNED_COLOURS, clim=(-(term["limit"] or 1), term["limit"] or 1))
+        axes.images[0].set(cmap=SIGNED_COLOURS, clim=(-term["limit"], term["limit"]))
     return figure
 
 # %% ../../nbs/reference/explore_losses.ipynb #899f5d49

@@ -16,7 +16,7 @@ export default explorer((view, scene) => {
     else if (next.index !== scene.index) return;
     scene = { ...scene, ...next };
     photo.photo(scene.photo).caption(`${scene.points.foreground.length} object, ${scene.points.background.length} background`);
-    edges.map(scene.edges);
+    edges.map(scene.edges, { high: 255 });
     for (const kind of Object.keys(COLOURS)) photo.tint(scene.fill[kind], COLOURS[kind], { opacity: 0.55 });
     for (const kind of Object.keys(COLOURS)) {
       for (const [x, y] of scene.points[kind]) for (const picture of [photo, edges]) picture.dot({ x, y }, css(kind), 8);

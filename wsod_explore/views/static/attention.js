@@ -51,12 +51,8 @@ export default explorer((view, { photo, layers, rollout, rolloutLayers }) => {
     if (state.layer >= layers.length - rolloutLayers) names.push("Rollout");
     if (!names.includes(state.map)) state.map = "Mean";
     if (state.token > prefix.length) state.token = 0;
-    thumbnails = new Map(names.map((name) => [name, new Picture(name, photo.shape, 224)]));
-    for (const [name, { element }] of thumbnails) {
-      Object.assign(element, { role: "button", tabIndex: 0, onclick: () => ((state.map = name), paint()) });
-      element.onkeydown = (event) => event.key === "Enter" && element.click();
-      element.classList.add("wsod-pick");
-    }
+    const thumbnail = (name) => new Picture(name, photo.shape, 224).pickable(() => ((state.map = name), paint()));
+    thumbnails = new Map(names.map((name) => [name, thumbnail(name)]));
     strip.replaceChildren(...[...thumbnails.values()].map(({ element }) => element));
     controls.replaceChildren(
       choice("Query", ["Patch", ...prefix], state.token, (token) => ((state.token = token), paint())),
@@ -73,7 +69,7 @@ export default explorer((view, { photo, layers, rollout, rolloutLayers }) => {
     panels([source, target], 2, 220),
     strip,
     panels(shares),
-    note("Point at a patch to see where it looks. Click to pin it; the arrow keys move it. Each small map is scaled to its own largest weight, shown above it: click one to enlarge it."),
+    note("Point at a patch; click to pin it, or use the arrow keys. Each small map runs up to the weight above it. Click one to enlarge it."),
   );
   arrange();
 });

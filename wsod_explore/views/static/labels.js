@@ -22,17 +22,25 @@ export default explorer((view, { photo, mask, seeds, sliders, defaults, labels }
   pictures.CAM.legend().range("0 background", "object 1");
   const first = new Picture(mask ? "Photo and mask" : "Photo", photo.shape, 480).photo(photo);
   if (mask) first.tint(mask, [34, 229, 255], { opacity: 0.4 });
-  const names = seeds.map(({ name, probability }) => (probability === null ? name : `${name} ${percent(probability)}`));
+  const classes = seeds.map(({ name, probability, map }, index) => {
+    const picture = new Picture(`Class ${index}`, photo.shape, 200).photo(photo).map(map, { opacity: 0.7 });
+    const likelihood = probability === null ? "" : probability < 0.001 ? "<0.1%" : percent(probability);
+    picture.element.ariaPressed = index === 0;
+    return picture.caption(likelihood, name).pickable(() => {
+      for (const other of classes) other.element.ariaPressed = other === picture;
+      change("seed")(index);
+    });
+  });
   view.upload();
   view.upload("Upload its mask", "mask");
   view.body.append(
-    choice("Class", names, 0, change("seed")),
+    panels(classes, 6, 100),
     toolbar(
       choice("PAMR and superpixels start from", ["The CAM", "Token affinity"], Number(settings.chained), change("chained")),
       choice("Show", ["Over the photo", "Maps alone"], view.memory.asMaps ?? 0, (asMaps) => ((view.memory.asMaps = asMaps), paint())),
     ),
     panels([first, ...Object.values(pictures)], 3, 230),
-    note(`PAMR gives MFNet's label Y1. Superpixels and then the CRF give Y2. ${mask ? "S-measure and MAE are" : "Upload a mask for scores. All is"} computed at ${labels.CAM.map.shape.join(" × ")} pixels.`),
+    note(`Click a class to start from its CAM. PAMR gives MFNet's label Y1. Superpixels and then the CRF give Y2. ${mask ? "S-measure and MAE are" : "Upload a mask for scores. All is"} computed at ${labels.CAM.map.shape.toReversed().join(" × ")} pixels.`),
   );
   paint();
   if (Object.entries(defaults).some(([name, value]) => settings[name] !== value)) refine(settings);

@@ -73,8 +73,8 @@ export default explorer((view, { photo, mask, clicks, sliders, defaults, judged 
       button("Reset", reset),
     ),
     panels([truth, prediction, distortions], 3, 220),
-    mask ? panels(meters, 5, 110) : note("Upload a mask to see the metrics, and the losses that need labels."),
-    panels(gradients, 4, 170),
+    mask ? panels(meters, 5, 150) : note("Upload a mask to see the metrics, and the losses that need labels."),
+    panels(gradients, 5, 150),
     note("Each loss with its value, and the way it pushes each pixel's logit: minus the gradient, times the number of pixels."),
   );
   paint();

@@ -183,6 +183,14 @@ export class Picture {
     return this;
   }
 
+  /** Make this a button. Set `element.ariaPressed` to show that it is the chosen one. */
+  pickable(picked) {
+    const onkeydown = (event) => event.key === "Enter" && picked();
+    Object.assign(this.element, { role: "button", tabIndex: 0, onclick: () => picked(), onkeydown });
+    this.element.classList.add("wsod-pick");
+    return this;
+  }
+
   /** Add a colour bar below. `range` labels it. */
   legend(colours = "magma") {
     const bar = fill(make("canvas", "wsod-ramp"), [1, 256], (index) => opaque(COLOUR_MAPS[colours], index));

@@ -20,14 +20,14 @@ export default explorer((view, { photo, input, stages }) => {
   function magnify(stage, row, column) {
     const [left, top, side] = windowOf(stage, row, column);
     const { context, canvas } = pixels;
-    const zoom = (0.8 * Math.min(canvas.width, canvas.height)) / side;
+    const zoom = (0.6 * Math.min(canvas.width, canvas.height)) / side;
     const [x, y] = [(canvas.width - side * zoom) / 2, (canvas.height - side * zoom) / 2];
     context.fillStyle = "#000";
     context.fillRect(0, 0, canvas.width, canvas.height);
     context.imageSmoothingEnabled = false;
     context.drawImage(bitmap(input), x - left * zoom, y - top * zoom, width * zoom, height * zoom);
     const veil = new Path2D(`M0 0H${canvas.width}V${canvas.height}H0Z M${x} ${y}h${side * zoom}v${side * zoom}h${-side * zoom}Z`);
-    context.fillStyle = "#0009";
+    context.fillStyle = "#0007";
     context.fill(veil, "evenodd");
     const outline = (shift, colour, thickness) =>
       pixels.box((x + shift * zoom) / canvas.width, y / canvas.height, (side * zoom) / canvas.width, (side * zoom) / canvas.height, colour, thickness);
@@ -49,7 +49,7 @@ export default explorer((view, { photo, input, stages }) => {
     components.caption(`${stage.grid.join(" × ")} tokens of ${stage.directions.shape[1]} features`);
     explanation.textContent = stage.kernel > stage.stride
       ? `Soft splits overlap: the next token (yellow) shares ${stage.kernel - stage.stride} of these ${stage.kernel} columns.`
-      : "Patches do not overlap. All else that a token knows, attention has brought it.";
+      : "Patches do not overlap. Whatever else a token knows came through attention.";
     magnify(stage, row, column);
   }
 

@@ -1,0 +1,148 @@
+"""The token and attention explorers, and through them what all explorers share."""
+
+import base64
+import json
+
+import numpy as np
+import pytest
+from drawn import HOSTILE, canvas, caption, choose, click, panel, pixels, point, upload, values
+from playwright.sync_api import expect
+
+pytestmark = pytest.mark.xdist_group("browser")
+
+SETUP = """
+from wsod_explore.labels.affinity import token_similarity
+from wsod_explore.models.activations import record
+from wsod_explore.models.attention import fit_to_encoder
+from wsod_explore.views.attention import explore_attention
+from wsod_explore.views.tokens import explore_tokens
+
+attention, tokens = explore_attention(photo, encoder, 210), explore_tokens(photo, encoder, 210)
+t2t = load_encoder("t2t_vit_t_14", pretrained=False)
+t2t.backbone.tokens_to_token.attention1.attn.qkv.weight.data *= 10
+
+@torch.no_grad()
+def own_row(block, head, token):
+    attn = encoder.backbone.blocks[block].attn
+    attn.fused_attn = False
+    with record(attn, ["attn_drop"]) as seen:
+        encoder(fit_to_encoder(encoder, photo, 210))
+    attn.fused_attn = True
+    return seen["attn_drop"][0, head, token].tolist()
+"""
+GRID, PREFIX = (10, 15), 5
+ONE_LEVEL = 2.5 / 255  # rounding to the colour table, in which neighbouring entries can be equal
+
+
+@pytest.fixture(scope="module", autouse=True)
+def explorers(shared_lab):
+    shared_lab.run(SETUP)
+
+
+def scaled(row, grid=GRID, prefix=PREFIX):
+    patches = np.array(row[prefix:]).reshape(grid)
+    return patches / patches.max()
+
+
+def test_the_drawn_row_is_the_models_own_at_a_scaled_display_size(lab):
+    explorer = lab.show("attention")
+    assert abs(canvas(explorer, "Query").bounding_box()["width"] - pixels(explorer, "Query").shape[1]) > 50
+    choose(explorer, "Colour scale", "Linear")
+    choose(explorer, "Layer", "9")
+    point(explorer, "Query", 12.5 / 15, 2.5 / 10)
+    expect(caption(explorer, "Query")).to_have_text("row 2, column 12")
+    row = lab.value(f"own_row(8, 3, {PREFIX + 2 * 15 + 12})")
+    assert np.abs(values(explorer, "Head 4", GRID) - scaled(row)).max() <= ONE_LEVEL
+    assert float(caption(explorer, "Head 4").inner_text()[:-1]) == pytest.approx(100 * max(row[PREFIX:]), rel=0.05)
+
+    panel(explorer, "Head 4").click()
+    expect(panel(explorer, "Attention")).to_contain_text("Block 9, head 4")
+    choose(explorer, "Query", "Register 2")
+    row = lab.value("own_row(8, 3, 2)")
+    assert np.abs(values(explorer, "Head 4", GRID) - scaled(row)).max() <= ONE_LEVEL
+    expect(explorer.locator('[data-meter="On other patches"] output')).to_have_text(f"{sum(row[PREFIX:]):.1%}")
+    rollout = lab.value("attention.scene['rollout'][2].tolist()")
+    assert np.abs(values(explorer, "Rollout", GRID) - scaled(rollout)).max() <= 2 * ONE_LEVEL
+
+
+def test_two_copies_are_independent_and_a_click_pins(lab):
+    first, second = lab.show("display(attention, attention)", count=2).all()
+    before = pixels(second, "Attention")
+    click(first, "Query", 0.1, 0.15)
+    point(first, "Query", 0.9, 0.9)
+    lab.page.keyboard.press("ArrowRight")
+    expect(caption(first, "Query")).to_have_text("row 1, column 2, pinned")
+    assert (pixels(first, "Attention") != before).any()
+    assert (pixels(second, "Attention") == before).all()
+
+
+def test_t2t_first_stage_draws_a_row_of_3136_tokens(lab):
+    explorer = lab.show("large = explore_attention(photo, t2t); large")
+    choose(explorer, "Layer", "T2T 1")
+    choose(explorer, "Colour scale", "Linear")
+    point(explorer, "Query", 40.5 / 56, 10.5 / 56)
+    expect(caption(explorer, "Attention")).to_have_text("3136 tokens")
+    expect(panel(explorer, "Rollout")).to_have_count(0)
+    row = lab.value("[(l['keys'][0] @ l['queries'][0, 600]).softmax(0).tolist() for l in large.scene['layers'][:1]][0]")
+    assert np.abs(values(explorer, "Head 1", (56, 56)) - scaled(row, (56, 56), 0)).max() <= ONE_LEVEL
+
+
+def test_similarity_and_pixels_follow_the_pointer(lab):
+    explorer = lab.show("tokens")
+    point(explorer, "Patch grid", 3.5 / 15, 7.5 / 10)
+    cosines = lab.value("token_similarity(encoder(fit_to_encoder(encoder, photo, 210))[-1])[0, 108].tolist()")
+    drawn = 2 * values(explorer, "Similarity", GRID, "coolwarm") - 1
+    assert np.abs(drawn - np.reshape(cosines, GRID)).max() <= 2 * ONE_LEVEL
+    magnified = pixels(explorer, "Pixels behind the token")
+    y, x = np.array(magnified.shape[:2]) // 2
+    assert magnified[y + 5, x + 5].tolist() == lab.value("tokens.scene['input'][7 * 14 + 7, 3 * 14 + 7].tolist()")
+
+
+def test_soft_splits_grow_stage_by_stage(lab):
+    explorer = lab.show("explore_tokens(photo, t2t)")
+    for stage, side, count in ((1, 7, 56), (2, 15, 28), (3, 31, 14)):
+        choose(explorer, "Stage", f"Soft split {stage}")
+        expect(caption(explorer, "Pixels behind the token")).to_have_text(f"{side} × {side} pixels")
+        expect(caption(explorer, "Principal components")).to_contain_text(f"{count} × {count} tokens")
+
+
+def test_a_bad_upload_is_reported_and_a_large_one_with_a_hostile_name_is_shown(lab):
+    explorer = lab.show("explore_tokens(photo, encoder, 140)")
+    before = pixels(explorer, "Patch grid")
+    upload(explorer, "notes.png", b"not a picture")
+    expect(explorer.get_by_role("alert")).to_contain_text("notes.png")
+    assert (pixels(explorer, "Patch grid") == before).all()
+
+    tall = np.full((2400, 1600, 3), (0, 200, 0), np.uint8)
+    assert upload(explorer, f"{HOSTILE}.png", tall, compress_level=0) > 10 * 2**20
+    expect(explorer.locator(".wsod-subtitle")).to_contain_text(HOSTILE)
+    expect(explorer.locator("img, .wsod-error:not(:empty)")).to_have_count(0)
+    assert pixels(explorer, "Patch grid")[20, 20].tolist() == [0, 200, 0]
+    point(explorer, "Patch grid", 0.99, 0.99)
+    expect(caption(explorer, "Patch grid")).to_have_text("row 9, column 6")
+
+
+def test_the_cell_output_holds_the_static_figure(lab):
+    (output,) = lab.run("tokens")
+    assert "application/vnd.jupyter.widget-view+json" in output["data"]
+    assert base64.b64decode(output["data"]["image/png"]).startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "result"), [("attention", "Query", "Mean"), ("tokens", "Patch grid", "Similarity")]
+)
+def test_an_exported_page_draws_the_same_with_no_kernel(lab, name, source, result):
+    title = json.dumps(f"</script><!--{HOSTILE}")
+    live = lab.show(f"{name}.present({name}.scene | dict(subtitle={title})); {name}.save_html('page.html'); {name}")
+    point(live, source, 0.3, 0.75)
+    expected = pixels(live, result)
+    with lab.context.new_page() as page:
+        requests = []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto((lab.folder / "page.html").as_uri())
+        exported = page.locator(".wsod")
+        expect(exported.locator(".wsod-subtitle")).to_have_text(json.loads(title))
+        point(exported, source, 0.3, 0.75)
+        assert (pixels(exported, result) == expected).all()
+        expect(exported.get_by_role("button", name="Upload")).to_have_count(0)
+        assert all(url.startswith(("file:", "blob:")) for url in requests)
