@@ -121,13 +121,17 @@ def _find_table(path: Path, photos: _Photos) -> tuple[list[str], list[_Row], int
     index, column = max(votes, key=lambda place: (votes[place], place[1]))
     rows = readings[index]
     first = next(n for n, row in enumerate(rows) if _is_file_name(row.cell(column)) or photos.matches(row.cell(column)))
-    header = rows[first - 1].cells if first else []
+    width = len(rows[first].cells)
+    header = max(
+        (row.cells for row in reversed(rows[:first])), key=lambda cells: len({*cells[:width]} - {""}), default=[]
+    )
     return header, [row for row in rows[first:] if row.cells != header], column
 
 # %% ../../nbs/reference/class_tables.ipynb #bf8ad99b
 _LIST_HEADER = re.compile(r"(?:\w+[ _])?(label|class|classe|tag|categor(y|ie))s?([ _]?(\d+|names?))?", re.IGNORECASE)
-_NO = re.compile(r"|-|0([.,]0+)?|false|no?|falsch|faux|falso", re.IGNORECASE)
-_YES = re.compile(r"x|✓|1([.,]0+)?|true|y(es)?|wahr|vrai|verdadero", re.IGNORECASE)
+_SKIPPED_HEADER = re.compile(r"|id|#|index|unnamed: \d+|remarks?|notes?|comments?|split|is_valid", re.IGNORECASE)
+_NO = re.compile(r"|-|0([.,]0+)?(e\+0+)?|false|no?|falsch|faux|falso", re.IGNORECASE)
+_YES = re.compile(r"x|✓|1([.,]0+)?(e\+0+)?|true|y(es)?|wahr|vrai|verdadero", re.IGNORECASE)
 
 
 def _split_lists(lists: list[list[str]], path: Path) -> list[list[str]]:
@@ -162,27 +166,31 @@ def _read_ticks(header: list[str], rows: list[_Row], columns: list[int], path: P
     return [[header[column] for column in columns if _YES.fullmatch(row.cell(column))] for row in rows]
 
 
-def _read_names(header: list[str], rows: list[_Row], file_column: int, path: Path) -> list[list[str]]:
-    "The classes of each row."
-    named = [column for column, title in enumerate(header) if title and column != file_column]
-    lists = [column for column in named if _LIST_HEADER.fullmatch(header[column])]
-    ticks = [
-        column for column in named if all(_YES.fullmatch(r.cell(column)) or _NO.fullmatch(r.cell(column)) for r in rows)
-    ]
-    if (len(named) > 1 and (not lists or set(named) == set(lists) == set(ticks))) or (
-        named and named == ticks and not lists
-    ):
-        return _read_ticks(header, rows, named, path)
-    columns = lists or named
-    # Unquoted commas spill a list into the cells after the last heading.
-    spill = max([file_column, *named]) + 1
-    if named and columns[-1] != named[-1] and (long := [row for row in rows if any(row.cells[len(header) :])]):
+def _read_lists(header: list[str], rows: list[_Row], columns: list[int], path: Path) -> list[list[str]]:
+    "Unquoted commas spill a list into the cells after it, which is harmless only if it is the last column."
+    width = max((column + 1 for column, title in enumerate(header) if title), default=0)
+    if columns[-1] < width - 1 and (long := [row for row in rows if any(row.cells[len(header) :])]):
         raise WsodError(f"{path}, line {long[0].line}: there are more cells than headings. Quote the list of classes.")
-    spills = not named or columns[-1] == named[-1]
-    cells = [[row.cell(column) for column in columns] + (row.cells[spill:] if spills else []) for row in rows]
-    if not header and all(len(row) > 1 and all(cell in ("0", "1") for cell in row) for row in cells):
+    spills = columns[-1] >= width - 1
+    cells = [[*map(row.cell, columns), *(row.cells[columns[-1] + 1 :] if spills else ())] for row in rows]
+    if all(len(row) > 1 and set(row) <= {"0", "1"} for row in cells):
         raise WsodError(f"{path} has columns of 1 and 0 but no header. Add a first row that names the classes.")
     return _split_lists(cells, path)
+
+
+def _read_names(header: list[str], rows: list[_Row], file_column: int, path: Path) -> list[list[str]]:
+    "The classes of each row."
+    named = [
+        index for index, title in enumerate(header) if index != file_column and not _SKIPPED_HEADER.fullmatch(title)
+    ]
+    lists = [column for column in named if _LIST_HEADER.fullmatch(header[column])]
+    values = {row.cell(column) for row in rows for column in lists or named}
+    all_ticks = all(_YES.fullmatch(value) or _NO.fullmatch(value) for value in values)
+    if (len(lists) > 1 and all_ticks) or (named and not lists and (len(named) > 1 or all_ticks)):
+        return _read_ticks(header, rows, named, path)
+    unheaded = [] if header[file_column + 1 : file_column + 2] not in ([], [""]) else [file_column + 1]
+    columns = lists or named or unheaded
+    return _read_lists(header, rows, columns, path) if columns else [[] for _ in rows]
 
 
 def _from_table(path: Path) -> list[tuple[Path, list[str]]]:

@@ -5,15 +5,16 @@
 # %% auto #0
 __all__ = ['MAX_FRAMES', 'DEFAULT_FPS', 'VIDEO_SUFFIXES', 'Frame', 'Clip', 'find_clips', 'open_clip', 'video_writer']
 
-# %% ../../nbs/reference/clips.ipynb #cc304c06
+# %% ../../nbs/reference/clips.ipynb #9bbbb04a
 import os
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import cv2
 
@@ -30,11 +31,34 @@ from .photos import MAX_PIXELS, Photo, describe_size, photo_size, read_photo, to
 from ..errors import WsodError
 from ..files import PathLike, atomic_write
 
+# %% ../../nbs/reference/clips.ipynb #36f69f48
+def _declared_bytes(file: BinaryIO) -> int:
+    "How long an AVI, Matroska, MP4 or QuickTime file says that it is; 0 for other kinds."
+    head = file.read(128)
+    if head.startswith(b"RIFF"):
+        length = int.from_bytes(head[4:8], "little")
+        return 0 if length == 2**32 - 1 else 8 + length
+    if head.startswith(b"\x1a\x45\xdf\xa3"):
+        length_field = head.partition(b"\x18\x53\x80\x67")[2]  # of the segment; its leading zeros give its width
+        width = 9 - int.from_bytes(length_field[:1]).bit_length()
+        unknown = 2 ** (7 * width) - 1
+        length = int.from_bytes(length_field[:width]) & unknown
+        return 0 if length == unknown else len(head) - len(length_field) + width + length
+    end = 0
+    while head[4:8] in (b"ftyp", b"moov", b"mdat", b"moof", b"free", b"wide", b"uuid", b"sidx", b"meta"):
+        length = int.from_bytes(head[8:16] if head[:4] == b"\0\0\0\1" else head[:4])
+        if not 8 <= length < 2**48:
+            break
+        end = file.seek(end + length)
+        head = file.read(16)
+    return end
+
 # %% ../../nbs/reference/clips.ipynb #a6ccd58f
 MAX_FRAMES = 1_000_000
 DEFAULT_FPS = 24.0
-_COUNTED_SUFFIXES = {".mp4", ".m4v", ".mov", ".3gp", ".avi"}  # other headers give a duration, sound included
-VIDEO_SUFFIXES = frozenset(_COUNTED_SUFFIXES | {".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".m2ts", ".wmv", ".ogv"})
+_COUNTED_SUFFIXES = {".mp4", ".m4v", ".mov", ".3gp"}  # other headers only estimate their frames
+VIDEO_SUFFIXES = frozenset(_COUNTED_SUFFIXES | {".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".mts", ".m2ts", ".wmv"})
+_FRAMES_PAST_DAMAGE = 300
 
 os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")  # FFmpeg's own messages would bury the one-line errors
 
@@ -48,10 +72,18 @@ def _quiet_opencv() -> Iterator[None]:
         cv2.utils.logging.setLogLevel(level)
 
 
+def _opencv_name(path: Path) -> str:
+    "OpenCV crashes on a name that is not valid Unicode, and takes some relative names for addresses."
+    name = str(path.absolute())
+    if (printable := name.encode(errors="replace").decode()) != name:
+        raise WsodError(f"{printable} has a name that is not UTF-8. Rename it.")
+    return name
+
+
 @contextmanager
 def _capture(path: Path) -> Iterator[cv2.VideoCapture]:
     with _quiet_opencv():
-        capture = cv2.VideoCapture(str(path.absolute()), cv2.CAP_FFMPEG)
+        capture = cv2.VideoCapture(_opencv_name(path), cv2.CAP_FFMPEG)
     try:
         if not capture.isOpened():
             raise WsodError(f"{path} is damaged or is not a video. Copy it again, or convert it to H.264 MP4.")
@@ -67,41 +99,45 @@ def _check_length(path: Path, count: int) -> None:
 
 
 class _Header(NamedTuple):
-    frames: int
     fps: float
     size: tuple[int, int]
+    counted_frames: int  # 0 where the header has no count
 
-
+# %% ../../nbs/reference/clips.ipynb #292303c9
 def _inspect_video(path: Path) -> _Header:
-    with _capture(path) as capture:
+    with _capture(path) as capture, path.open("rb") as file:
+        if (declared := _declared_bytes(file)) > (found := path.stat().st_size):
+            raise WsodError(f"{path} is cut short: it has {found:,} of {declared:,} bytes. Copy or download it again.")
         size = int(capture.get(cv2.CAP_PROP_FRAME_HEIGHT)), int(capture.get(cv2.CAP_PROP_FRAME_WIDTH))
-        declared, fps = int(capture.get(cv2.CAP_PROP_FRAME_COUNT)), capture.get(cv2.CAP_PROP_FPS)
-        fps, counted = fps if fps > 0 else DEFAULT_FPS, path.suffix.lower() in _COUNTED_SUFFIXES
         if size[0] * size[1] > MAX_PIXELS:
             raise too_many_pixels(path)
-        _check_length(path, declared if counted else 0)
-        capture.set(cv2.CAP_PROP_FORMAT, -1)  # packets, not pictures
-        packets, hidden, seconds = 0, 0, 0.0
-        while capture.grab():
-            packets += 1
-            _check_length(path, packets)
-            start = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
-            hidden += start < 0  # a trimmed video keeps frames from before its start
-            seconds = max(seconds, start + 1 / fps)
-    ends_early = seconds * fps < (declared - 0.5 if counted else 0.8 * declared)
-    if packets == hidden or (packets < declared and ends_early):
-        raise WsodError(f"{path} is cut short: it holds {packets} of {declared} frames. Copy or download it again.")
-    return _Header(packets - hidden, fps, size)
+        frames = int(capture.get(cv2.CAP_PROP_FRAME_COUNT)) if path.suffix.lower() in _COUNTED_SUFFIXES else 0
+        _check_length(path, frames)
+        fps = capture.get(cv2.CAP_PROP_FPS)
+        return _Header(fps if fps > 0 else DEFAULT_FPS, size, frames)
 
 
-def _decode(path: Path, expected: int) -> Iterator[Photo]:
+def _advance(path: Path, header: _Header) -> Iterator[cv2.VideoCapture]:
+    "The decoder, at each frame in turn."
     with _capture(path) as capture:
         count = 0
-        while (picture := capture.read()[1]) is not None:
-            yield cv2.cvtColor(picture, cv2.COLOR_BGR2RGB)
+        while capture.grab():
             count += 1
-        if count < expected:
-            raise WsodError(f"{path} cannot be decoded from frame {count} on. Copy it again, or convert it to H.264.")
+            _check_length(path, count)
+            yield capture
+        if not count or any(capture.grab() for _ in range(_FRAMES_PAST_DAMAGE)):
+            raise WsodError(f"{path} cannot be decoded at frame {count}. Copy it again, or convert it to H.264 MP4.")
+    if count < header.counted_frames:
+        message = f"{path} plays {count} of its {header.counted_frames} frames. Unless it was trimmed, copy it again."
+        warnings.warn(message, stacklevel=1)
+
+
+def _decode(path: Path, header: _Header) -> Iterator[Photo]:
+    for capture in _advance(path, header):
+        decoded, picture = capture.retrieve()
+        if not decoded:
+            raise WsodError(f"{path} has frames that cannot be converted to RGB. Convert it to H.264 MP4.")
+        yield cv2.cvtColor(picture, cv2.COLOR_BGR2RGB)
 
 # %% ../../nbs/reference/clips.ipynb #91b06583
 class Frame(NamedTuple):
@@ -128,7 +164,7 @@ class Clip:
         for file in self.files:
             if (other := seen.setdefault(fold(file.stem), file)) != file:
                 raise WsodError(f"{other} and {file.name} name the same frame. Move one of them out of the folder.")
-        return _Header(len(self.files), DEFAULT_FPS, photo_size(self.files[0]))
+        return _Header(DEFAULT_FPS, photo_size(self.files[0]), len(self.files))
 
     @property
     def fps(self) -> float:
@@ -142,15 +178,18 @@ class Clip:
 
     @cached_property
     def stems(self) -> list[str]:
-        "The frames' names: their files' stems, or 00000, 00001 and so on in a video."
-        return [file.stem for file in self.files] or [f"{index:05d}" for index in range(len(self))]
+        "The frames' names: their files' stems, or 00000, 00001 and so on. A video is decoded once to count them."
+        header = self._header
+        if self.files:
+            return [file.stem for file in self.files]
+        return [f"{index:05d}" for index, _ in enumerate(_advance(self.path, header))]
 
     def __len__(self) -> int:
-        return self._header.frames
+        return len(self.stems)
 
     def __iter__(self) -> Iterator[Frame]:
         size = self.size
-        photos = map(read_photo, self.files) if self.files else _decode(self.path, len(self))
+        photos = map(read_photo, self.files) if self.files else _decode(self.path, self._header)
         for index, photo in enumerate(photos):
             if photo.shape[:2] != size:
                 name = self.files[index] if self.files else f"Frame {index} of {self.path}"
@@ -197,7 +236,7 @@ def open_clip(file_or_folder: PathLike) -> Clip:
     clip, *others = find_clips(file_or_folder)
     if others and clip.name != ".":
         raise WsodError(f"{file_or_folder} holds {len(others) + 1} clips. Choose one, such as {clip.path}.")
-    len(clip)
+    _ = clip.size
     return clip
 
 # %% ../../nbs/reference/clips.ipynb #4bb055c4
@@ -219,7 +258,7 @@ def video_writer(path: PathLike, fps: float) -> Iterator[Callable[[Photo], None]
             temporary.touch()
             codec, size = cv2.VideoWriter.fourcc(*"mp4v"), (even.shape[1], even.shape[0])
             with _quiet_opencv():
-                if not writer.open(str(temporary.absolute()), cv2.CAP_FFMPEG, codec, round(fps, 2), size):
+                if not writer.open(_opencv_name(temporary), cv2.CAP_FFMPEG, codec, round(fps, 2), size):
                     raise WsodError(
                         f"Cannot encode {path} at {describe_size(photo.shape)} and {fps:g} frames a second. "
                         "Use sides of at most 8,190 pixels and a positive rate."

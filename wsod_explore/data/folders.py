@@ -116,9 +116,11 @@ def output_paths(inputs: Sequence[PathLike], root: PathLike, out: PathLike) -> l
     out = Path(out).expanduser()
     if out.exists() and not out.is_dir():
         raise WsodError(f"{out} is a file. Choose a folder for the output.")
-    outputs = [out / f"{stem}.png" for stem in distinct_stems([relative_to_root(path, root) for path in inputs])]
+    files = [relative_to_root(path, root) for path in inputs]
+    outputs = [out / f"{stem}.png" for stem in distinct_stems(files)]
     sources = {_identity(Path(path)): path for path in inputs}
-    for output in outputs:
+    # Plain names are checked too, or a second run into the input folder would make masks of the first run's masks.
+    for output in dict.fromkeys([*outputs, *(out / file.with_suffix(".png") for file in files)]):
         if (identity := _identity(output)) and identity in sources:
-            raise WsodError(f"Writing to {out} would overwrite the input {sources[identity]}. Choose another folder.")
+            raise WsodError(f"Writing to {out} could overwrite the input {sources[identity]}. Choose another folder.")
     return outputs

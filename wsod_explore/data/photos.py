@@ -7,8 +7,9 @@ __all__ = ['MAX_PIXELS', 'Photo', 'ImageSource', 'PhotoLike', 'too_many_pixels',
            'pending_orientation', 'turn', 'photo_orientation', 'photo_size', 'as_bytes', 'is_deep', 'read_photo',
            'write_map']
 
-# %% ../../nbs/reference/photos.ipynb #5be5e3ad
+# %% ../../nbs/reference/photos.ipynb #4980c521
 import os
+import struct
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -76,10 +77,10 @@ def open_image(source: ImageSource) -> Iterator[Image.Image]:
         raise WsodError(f"Cannot read {name}: {error.strerror}. Give the path of a readable image file.") from error
     except UnidentifiedImageError as error:
         raise WsodError(f"{name} is damaged or is not an image. Save it again as JPEG or PNG.") from error
-    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:
+    except (OSError, SyntaxError, ValueError, TypeError, EOFError, RuntimeError) as error:
         raise WsodError(f"{name} is damaged or cut short ({error}). Copy or download it again.") from error
 
-# %% ../../nbs/reference/photos.ipynb #050ca6f5
+# %% ../../nbs/reference/photos.ipynb #5cc78e02
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -91,11 +92,19 @@ _TURNS = {
 }
 
 
+def _exif_orientation(image: Image.Image) -> int:
+    "Damaged EXIF does not spoil the pixels, so it counts as no turn."
+    try:
+        # PNG's own `getexif` decodes every pixel first. The base method reads the header only.
+        orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+    except (SyntaxError, struct.error):
+        return 1
+    return int(orientation) if orientation in _TURNS else 1
+
+
 def pending_orientation(image: Image.Image) -> int:
     "The EXIF turn that decoding `image` leaves to be done; 1 for none."
-    # PNG's own `getexif` decodes every pixel first. The base method reads the header only.
-    orientation = 1 if image.format == "TIFF" else Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
-    return int(orientation) if orientation in _TURNS else 1
+    return 1 if image.format == "TIFF" else _exif_orientation(image)
 
 
 def turn(image: Image.Image, orientation: int) -> Image.Image:
@@ -106,8 +115,7 @@ def turn(image: Image.Image, orientation: int) -> Image.Image:
 def photo_orientation(source: ImageSource) -> int:
     "The EXIF orientation that the file was saved with, from its header."
     with open_image(source) as image:
-        saved = image.info.get("original_orientation") or Image.Image.getexif(image).get(ExifTags.Base.Orientation)
-        return int(saved or 1) if saved in _TURNS else 1
+        return image.info.get("original_orientation") or _exif_orientation(image)
 
 
 def photo_size(source: ImageSource) -> tuple[int, int]:

@@ -131,7 +131,7 @@ def write_points(path: PathLike, points: Points, photo_name: str, size: tuple[in
     old = PureWindowsPath(str(_read_document(path).get("imagePath"))) if path.exists() else new
     if fold(old.stem) == fold(new.stem) and fold(old.suffix) != fold(new.suffix):
         raise WsodError(f"{path} holds the clicks of {old.name}, not of {new.name}. Rename one of the two photos.")
-    shapes = []
+    shapes: list[dict[str, Any]] = []
     for label in _LABELS:
         for x, y in getattr(points, label).tolist():
             _check_inside(x, y, size, path)

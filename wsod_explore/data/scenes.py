@@ -131,6 +131,8 @@ def _compose(random: np.random.Generator, size: tuple[int, int], terrain: int, c
     for index, offset in enumerate([0.0] if count == 1 else [-0.22, 0.22]):
         radius = short * (random.uniform(0.26, 0.36) if count == 1 else random.uniform(0.19, 0.25))
         centre = middle + offset * long_axis + short * random.uniform(0, 0.12 / count) * _direction(random)
+        if count == 2:  # each keeps to its own half, so the two never touch
+            radius = min(radius, 0.92 * abs(((centre - middle) / long_axis).real) * max(size))
         texture = _paint(random, _PAINTS[paints[index]])
         layers.append(_Layer(texture, centre, radius * _direction(random), shapes[index], salient=True))
     return layers
