@@ -5,15 +5,15 @@
 # %% auto #0
 __all__ = ['train_classifier']
 
-# %% ../../nbs/reference/classifier_training.ipynb #41217dbf
+# %% ../../nbs/reference/classifier_training.ipynb #acb6b7b1
 import math
 import os
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import torch
-from fastai.callback.progress import ProgressCallback  # noqa: F401  (importing it adds the progress bar)
-from fastai.callback.schedule import fit_one_cycle
+from fastai.callback import progress as _progress  # noqa: F401  (importing it adds the progress bar)
+from fastai.callback import schedule as _schedule  # noqa: F401  (importing it adds `fit_one_cycle`)
 from fastai.data.core import DataLoaders
 from fastai.data.load import DataLoader
 from fastai.learner import Learner
@@ -58,7 +58,7 @@ def _fit(model: Classifier, batches: DataLoader, epochs: int, learning_rate: flo
         if not progress:
             quiet.enter_context(learner.no_bar())
             quiet.enter_context(learner.no_logging())
-        fit_one_cycle(learner, epochs, [learning_rate, 10 * learning_rate], wd=1e-4)
+        learner.fit_one_cycle(epochs, [learning_rate, 10 * learning_rate], wd=1e-4)
     losses = [float(row[0]) for row in learner.recorder.values]
     if not all(map(math.isfinite, losses)):
         raise WsodError(f"Training diverged at the learning rate {learning_rate}. Choose a smaller one.")
