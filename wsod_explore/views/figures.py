@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['MAP_COLOURS', 'as_picture', 'draw', 'Plate', 'show']
 
-# %% ../../nbs/reference/figures.ipynb #eea7e8af
+# %% ../../nbs/reference/figures.ipynb #854c8079
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -29,13 +30,13 @@ def as_picture(picture: Any) -> np.ndarray:
 
 def draw(axes: Axes, picture: Any, title: str = "") -> None:
     "Draw one photo or map, without ticks. The title is plain text."
-    array = as_picture(picture)
+    array, colours = as_picture(picture), colormaps[MAP_COLOURS].with_extremes(bad="0.55")
     if array.ndim == 3:
         axes.imshow(array if array.dtype == np.uint8 else array.clip(0, 1))
-    elif array.min() >= -1e-3 and array.max() <= 1.001:
-        axes.imshow(array, cmap=MAP_COLOURS, vmin=0, vmax=1)
+    elif not ((array < -1e-3) | (array > 1.001)).any():
+        axes.imshow(array, cmap=colours, vmin=0, vmax=1)
     else:
-        axes.imshow(array, cmap=MAP_COLOURS)
+        axes.imshow(array, cmap=colours)
     axes.set_title(title, fontsize=9, parse_math=False)
     axes.set_axis_off()
 
