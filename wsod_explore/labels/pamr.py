@@ -59,12 +59,14 @@ def pamr_weights(images: Images, dilations: Sequence[int] = DILATIONS) -> Weight
     images = images.float().contiguous()
     around = neighbours(images, dilations)
     scale = -1 / (1e-8 + 0.1 * _local_deviation(images, around)) / images.shape[1]
-    scores = images.new_empty(len(around), len(images), *images.shape[2:])
+    scores = images.new_zeros(len(around), len(images), *images.shape[2:])
     difference = torch.empty_like(images)
+    channels = list(zip(difference.unbind(1), scale.unbind(1), strict=True))
     for neighbour, score in zip(around, scores, strict=True):
-        torch.sub(neighbour, images, out=difference).abs_().mul_(scale)
-        torch.sum(difference, 1, out=score)
-    scores.sub_(scores.amax(0)).exp_()  # a softmax, in place
+        torch.sub(neighbour, images, out=difference).abs_()
+        for channel_difference, channel_scale in channels:
+            score.addcmul_(channel_difference, channel_scale)
+    scores.exp_()  # a softmax, in place. Dividing by the deviation keeps the best score above -32
     return scores.div_(scores.sum(0)).transpose(0, 1)
 
 # %% ../../nbs/2_image_labels/03_pamr.ipynb #986569ee

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['train_classifier']
 
-# %% ../../nbs/reference/classifier_training.ipynb #acb6b7b1
+# %% ../../nbs/reference/classifier_training.ipynb #7d7b70d6
 import math
 import os
 from contextlib import ExitStack, suppress
@@ -14,6 +14,7 @@ from pathlib import Path
 import torch
 from fastai.callback import progress as _progress  # noqa: F401  (importing it adds the progress bar)
 from fastai.callback import schedule as _schedule  # noqa: F401  (importing it adds `fit_one_cycle`)
+from fastai.callback.core import Callback, CancelValidException
 from fastai.data.core import DataLoaders
 from fastai.data.load import DataLoader
 from fastai.learner import Learner
@@ -45,7 +46,14 @@ class _LabelledPhotos(Dataset):
         image = as_images([read_photo(self.labels.paths[index])], self.size)[0]
         return image, torch.tensor(self.labels.targets[index], dtype=torch.float32)
 
-# %% ../../nbs/reference/classifier_training.ipynb #ad1f00fe
+# %% ../../nbs/reference/classifier_training.ipynb #d0df9a5f
+class _NoValidation(Callback):
+    "Every photo is used for training, so there is nothing to validate on."
+
+    def before_validate(self) -> None:
+        raise CancelValidException
+
+
 def _parameter_groups(model: Classifier) -> list[list[nn.Parameter]]:
     return [[p for p in part.parameters() if p.requires_grad] for part in (model.encoder, model.head)]
 
@@ -53,7 +61,7 @@ def _parameter_groups(model: Classifier) -> list[list[nn.Parameter]]:
 def _fit(model: Classifier, batches: DataLoader, epochs: int, learning_rate: float, progress: bool) -> list[float]:
     "Train in place, and return the smoothed loss at the end of each epoch."
     loaders = DataLoaders(batches, DataLoader([], bs=1), device=default_device())
-    learner = Learner(loaders, model, loss_func=classification_loss, splitter=_parameter_groups)
+    learner = Learner(loaders, model, loss_func=classification_loss, splitter=_parameter_groups, cbs=_NoValidation())
     with ExitStack() as quiet:
         if not progress:
             quiet.enter_context(learner.no_bar())
