@@ -59,12 +59,18 @@ SLIDERS = """async (root) => {
       const start = performance.now();
       input.value = first + steps * input.step;
       input.dispatchEvent(new Event("input"));
-      while (root.ariaBusy === "true") await new Promise((wake) => setTimeout(wake));
+      await new Promise((answered) => new MutationObserver(answered).observe(root, { attributeFilter: ["aria-busy"] }));
       await new Promise(requestAnimationFrame);
       times.at(-1).push(performance.now() - start);
     }
   }
   return times;
+}"""
+ROUND_TRIP = """async () => {
+  const start = performance.now();
+  await jupyterapp.shell.currentWidget.sessionContext.session.kernel.requestExecute({ code: "pass" }).done;
+  await new Promise(requestAnimationFrame);
+  return performance.now() - start;
 }"""
 
 
@@ -79,6 +85,7 @@ def measure_explorers() -> dict[str, float]:
     figures = {}
     with TemporaryDirectory() as folder, open_lab(Path(folder)) as lab:
         lab.run(SETUP)
+        figures["baseline: an empty request to the kernel"] = median(lab.page.evaluate(ROUND_TRIP) for _ in range(9))
         for name, code, stage in (
             ("attention, DINOv2-S", "explore_attention(photo, encoder)", "12"),
             ("attention, T2T-ViT, 3,136 tokens", "explore_attention(photo, t2t)", "T2T 1"),

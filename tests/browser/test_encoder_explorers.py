@@ -122,10 +122,16 @@ def test_a_bad_upload_is_reported_and_a_large_one_with_a_hostile_name_is_shown(l
     expect(caption(explorer, "Patch grid")).to_have_text("row 9, column 6")
 
 
-def test_the_cell_output_holds_the_static_figure(lab):
-    (output,) = lab.run("tokens")
-    assert "application/vnd.jupyter.widget-view+json" in output["data"]
-    assert base64.b64decode(output["data"]["image/png"]).startswith(b"\x89PNG")
+def test_the_static_figure_is_saved_and_shows_once_the_widget_is_gone(lab):
+    widget, figure = lab.run("explore_tokens(photo, encoder, 70)")
+    assert base64.b64decode(figure["data"]["image/png"]).startswith(b"\x89PNG")
+    expect(lab.page.locator(".wsod canvas").first).to_be_visible()
+    expect(lab.page.locator(".jp-RenderedImage img")).to_be_hidden()
+    widget["data"]["application/vnd.jupyter.widget-view+json"]["model_id"] = "from-an-earlier-kernel"
+    reopen = "outputs => jupyterapp.shell.currentWidget.content.activeCell.model.outputs.fromJSON(outputs)"
+    lab.page.evaluate(reopen, [widget, figure])
+    expect(lab.page.locator(".wsod")).to_have_count(0)
+    expect(lab.page.locator(".jp-RenderedImage img")).to_be_visible()
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,12 @@
 # %% auto #0
 __all__ = ['attention_scene', 'draw_attention', 'AttentionExplorer', 'explore_attention']
 
-# %% ../../nbs/reference/explore_attention.ipynb #0843df5d
+# %% ../../nbs/reference/explore_attention.ipynb #aa30c645
 from typing import Any
 
 from ..data.photos import Photo, PhotoLike
 from ..data.tensors import stretch
+from ..errors import WsodError
 from ..models.attention import LayerAttention, fit_to_encoder, read_attention, rollout
 from ..models.encoders import Encoder
 from .explorer import bundle, shrink
@@ -30,9 +31,9 @@ def attention_scene(photo: Photo, encoder: Encoder, size: int = 448) -> dict[str
 
 
 def draw_attention(scene: dict[str, Any]) -> Plate:
-    "Where the central patch looks in the last layer: the mean, the rollout, and up to eight heads."
+    "Where the patch at the scene's `start` looks in the last layer: the mean, the rollout, and up to eight heads."
     layer = LayerAttention(**scene["layers"][-1])
-    row, column = layer.grid[0] // 2, layer.grid[1] // 2
+    row, column = int(scene["start"][1] * layer.grid[0]), int(scene["start"][0] * layer.grid[1])
     token = layer.token_at(row, column)
     rows = {f"{layer.name}, mean of heads": layer.row(token).mean(0), "Rollout": scene["rollout"][token]}
     if layer.prefix:
@@ -51,15 +52,27 @@ class AttentionExplorer(EncoderExplorer):
 
     _esm = bundle("attention.js")
 
+    def __init__(self, photo: PhotoLike | None, encoder: Encoder | None, size: int, start: tuple[float, float]) -> None:
+        self.start = start
+        super().__init__("Attention", photo, encoder, size)
+
     def compute(self, photo: Photo) -> dict[str, Any]:
-        return attention_scene(photo, self.encoder, self.size)
+        return attention_scene(photo, self.encoder, self.size) | {"start": self.start}
 
     def figure(self) -> Plate:
         return draw_attention(self.scene)
 
 
 def explore_attention(
-    photo: PhotoLike | None = None, encoder: Encoder | None = None, size: int = 448
+    photo: PhotoLike | None = None,
+    encoder: Encoder | None = None,
+    size: int = 448,
+    start: tuple[float, float] = (0.4, 0.4),
 ) -> AttentionExplorer:
-    "See where each patch looks, in a plain ViT or T2T-ViT. A ViT sees the photo `size` pixels long."
-    return AttentionExplorer("Attention", photo, encoder, size)
+    """See where each patch looks, in a plain ViT or T2T-ViT. A ViT sees the photo `size` pixels long.
+
+    The first query, and that of the static figure, is at `start`: (x, y) as fractions of the photo.
+    """
+    if not all(0 <= fraction < 1 for fraction in start):
+        raise WsodError(f"Cannot start at {start}. Give (x, y) as fractions of the photo, from 0 to below 1.")
+    return AttentionExplorer(photo, encoder, size, start)

@@ -6,7 +6,7 @@
 __all__ = ['SIGNED_COLOURS', 'MAX_UPLOAD_BYTES', 'MaskLike', 'pack', 'bundle', 'describe', 'Explorer', 'PortableExplorer',
            'shrink', 'photo_or_sample', 'mask_for', 'slider']
 
-# %% ../../nbs/reference/explorer.ipynb #1e4d9aa1
+# %% ../../nbs/reference/explorer.ipynb #e52d6270
 import base64
 import html
 import json
@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 import traitlets
 from anywidget import AnyWidget
+from IPython.display import display
 from matplotlib import colormaps
 from PIL import Image
 
@@ -123,10 +124,10 @@ class Explorer(AnyWidget):
             except WsodError as error:
                 raise WsodError(f"{name}: {error}") from error
 
-    def _repr_mimebundle_(self, **options: Any) -> Any:
-        data, metadata = super()._repr_mimebundle_(**options) or ({}, {})
-        picture = base64.b64encode(self.figure()._repr_png_()).decode()
-        return data | {"image/png": picture, "text/plain": repr(self)}, metadata
+    def _ipython_display_(self) -> None:
+        figure = self.figure()
+        display(self._repr_mimebundle_()[0], raw=True)  # type: ignore[index]
+        display(figure)
 
     def __repr__(self) -> str:
         return f"<{self.title} explorer>"

@@ -81,7 +81,7 @@ def draw_tokens(scene: dict[str, Any]) -> Plate:
     last = stages[-1]
     left, top = column * last["stride"] - last["padding"], row * last["stride"] - last["padding"]
     behind = colours["Input"][max(top, 0) : top + last["kernel"], max(left, 0) : left + last["kernel"]]
-    figure = show(colours, cosines | {"Pixels behind the central token": behind})
+    figure = show(colours, cosines | {"The central token's pixels": behind})
     outline(figure.axes[0], left / width, top / height, last["kernel"] / width, last["kernel"] / height)
     for axes in figure.axes[4:7]:
         axes.images[0].set(cmap=SIGNED_COLOURS, clim=(-1, 1))

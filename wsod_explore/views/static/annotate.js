@@ -6,8 +6,8 @@ const css = (kind) => `rgb(${COLOURS[kind]})`;
 
 export default explorer((view, scene) => {
   let [tool, wanted] = [0, scene.index];
-  const photo = new Picture("Clicks and fill", scene.photo.shape, 800);
-  const edges = new Picture("Edges that stop the fill", scene.photo.shape, 800).legend().range("0 flat", "edge 1");
+  const photo = new Picture("Clicks and fill", scene.photo.shape);
+  const edges = new Picture("Edges that stop the fill", scene.photo.shape).legend().range("0 flat", "edge 1");
   photo.element.append(swatches([[css("foreground"), "Object"], [css("background"), "Background"], ["transparent", "Unlabelled"]]));
   const saved = note();
 
@@ -16,10 +16,10 @@ export default explorer((view, scene) => {
     else if (next.index !== scene.index) return;
     scene = { ...scene, ...next };
     photo.photo(scene.photo).caption(`${scene.points.foreground.length} object, ${scene.points.background.length} background`);
-    edges.map(scene.edges, { high: 255 });
+    if (next.edges) edges.map(scene.edges, { high: 255 });
     for (const kind of Object.keys(COLOURS)) photo.tint(scene.fill[kind], COLOURS[kind], { opacity: 0.55 });
     for (const kind of Object.keys(COLOURS)) {
-      for (const [x, y] of scene.points[kind]) for (const picture of [photo, edges]) picture.dot({ x, y }, css(kind), 8);
+      for (const [x, y] of scene.points[kind]) for (const picture of next.edges ? [photo, edges] : [photo]) picture.dot({ x, y }, css(kind));
     }
     if (scene.problem) view.fail(scene.problem);
     saved.textContent = scene.status;
@@ -43,7 +43,7 @@ export default explorer((view, scene) => {
   for (const picture of [photo, edges]) {
     picture.on("pointerdown", (point, event) => {
       const kind = event.button === 2 || event.shiftKey ? "background" : TOOLS[tool];
-      if (kind !== "erase") picture.dot(point, css(kind), 8);
+      if (kind !== "erase") picture.dot(point, css(kind));
       // The click names the picture on screen, which may lag behind the one asked for.
       view.ask("click", { index: scene.index, kind, ...point }).then(() => view.banner.textContent && paint(scene));
     });

@@ -1,16 +1,15 @@
-import { MARK, Picture, at, attentionRow, brief, cellAt, choice, explorer, largest, meanRow, meter, note, panels, percent, probe, toolbar } from "./shared.js";
+import { MARK, Picture, at, attentionRow, cellAt, choice, explorer, largest, meanRow, meter, note, panels, percent, probe, toolbar } from "./shared.js";
 
-const POWERS = [1, 0.5];
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 
-export default explorer((view, { photo, layers, rollout, rolloutLayers }) => {
+export default explorer((view, { photo, layers, rollout, rolloutLayers, start }) => {
   // `token` is 0 for the patch under the pointer, else 1 + the index of a class or register token.
   const state = (view.memory.state ??= { layer: layers.length - 1, map: "Mean", token: 0, scale: 1 });
   const source = new Picture("Query", photo.shape);
   const target = new Picture("Attention", photo.shape).legend();
   const shares = ["On its own token", "On other patches", "On class and register tokens"].map(meter);
   const [controls, strip] = [toolbar(), panels([], 8, 96)];
-  const point = probe(view, [source, target], () => layers[state.layer].grid, paint);
+  const point = probe(view, [source, target], () => layers[state.layer].grid, paint, start);
   let thumbnails;
 
   function rowsOf(layer, query) {
@@ -25,18 +24,18 @@ export default explorer((view, { photo, layers, rollout, rolloutLayers }) => {
     const { grid, prefix } = layer;
     const { row, column, index } = cellAt(point, grid);
     const query = state.token ? state.token - 1 : prefix.length + index;
-    const power = POWERS[state.scale];
+    const root = state.scale === 1;
     source.photo(photo).grid(grid);
     source.caption(state.token ? prefix[query] : `row ${row}, column ${column}${point.pinned ? ", pinned" : ""}`);
     for (const [name, weights] of rowsOf(layer, query)) {
       const patches = { data: weights.subarray(prefix.length), shape: grid };
       const high = largest(patches.data);
-      const thumbnail = thumbnails.get(name).map(patches, { high, power, smooth: false }).caption(percent(high));
+      const thumbnail = thumbnails.get(name).map(patches, { high, root, smooth: false }).caption(percent(high));
       thumbnail.element.ariaPressed = name === state.map;
       if (name !== state.map) continue;
-      target.photo(photo).map(patches, { high, power, smooth: false, opacity: 0.8 });
+      target.photo(photo).map(patches, { high, root, smooth: false, opacity: 0.8 });
       target.caption(`${weights.length} tokens`, name === "Rollout" ? `Rollout through ${rolloutLayers} blocks` : `${layer.name}, ${name.toLowerCase()}`);
-      target.range("0", `${brief(100 * high * 0.5 ** (1 / power))}%`, `${percent(high)} of the attention`);
+      target.range("0", percent(high / (root ? 4 : 2)), `${percent(high)} of the attention`);
       const own = weights[query];
       const onPatches = sum(patches.data) - (state.token ? 0 : own);
       [own, onPatches, Math.max(sum(weights) - own - onPatches, 0)].forEach((share, meterIndex) =>

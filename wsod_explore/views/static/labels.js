@@ -2,7 +2,7 @@ import { Picture, choice, explorer, note, panels, percent, slider, toolbar } fro
 
 export default explorer((view, { photo, mask, seeds, sliders, defaults, labels }) => {
   const settings = Object.assign((view.memory.settings ??= { ...defaults }), { seed: 0 });
-  const pictures = Object.fromEntries(Object.keys(labels).map((name) => [name, new Picture(name, photo.shape, 480)]));
+  const pictures = Object.fromEntries(Object.keys(labels).map((name) => [name, new Picture(name, photo.shape, 384)]));
   const refine = view.latest("refine", (answer) => ((labels = answer), paint()));
   const change = (name) => (value) => refine(Object.assign(settings, { [name]: value }));
 
@@ -20,7 +20,7 @@ export default explorer((view, { photo, mask, seeds, sliders, defaults, labels }
     pictures[panel].element.append(slider(label, { ...range, value: settings[name] }, change(name)));
   }
   pictures.CAM.legend().range("0 background", "object 1");
-  const first = new Picture(mask ? "Photo and mask" : "Photo", photo.shape, 480).photo(photo);
+  const first = new Picture(mask ? "Photo and mask" : "Photo", photo.shape, 384).photo(photo);
   if (mask) first.tint(mask, [34, 229, 255], { opacity: 0.4 });
   const classes = seeds.map(({ name, probability, map }, index) => {
     const picture = new Picture(`Class ${index}`, photo.shape, 200).photo(photo).map(map, { opacity: 0.7 });

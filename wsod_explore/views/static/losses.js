@@ -5,15 +5,17 @@ export default explorer((view, { photo, mask, clicks, sliders, defaults, judged 
   const [height, width] = judged.prediction.shape;
   const strokes = new Uint8Array(height * width); // 0 untouched, 1 object, 2 background
   const brush = { kind: 0, radius: 6, last: null };
-  const prediction = new Picture("Prediction", photo.shape, 480).legend().range("0 background", "object 1");
-  const gradients = judged.losses.map(({ name }) => new Picture(name, photo.shape, 360).legend("coolwarm"));
+  const prediction = new Picture("Prediction", photo.shape, 448).legend().range("0 background", "object 1");
+  const gradients = judged.losses.map(({ name }) => new Picture(name, photo.shape, 224).legend("coolwarm"));
   const meters = judged.metrics.map(({ name }) => meter(name));
   const send = view.latest("judge", (answer) => ((judged = answer), paint()));
   const judge = () => send(settings, strokes.slice().buffer);
 
   function paintPrediction() {
     const levels = [null, settings.confidence, 1 - settings.confidence];
-    prediction.map({ data: judged.prediction.data.map((value, index) => levels[strokes[index]] ?? value), shape: [height, width] });
+    const { data } = judged.prediction;
+    for (let index = 0; index < data.length; index++) if (strokes[index]) data[index] = levels[strokes[index]];
+    prediction.map(judged.prediction);
   }
 
   function paint() {
@@ -49,7 +51,7 @@ export default explorer((view, { photo, mask, clicks, sliders, defaults, judged 
   prediction.on("pointermove", (point) => brush.last && stroke(point));
   prediction.on("lostpointercapture", () => (brush.last = null)).caption("drag to paint");
 
-  const truth = new Picture(mask ? "Photo and labels" : "Photo", photo.shape, 480).photo(photo);
+  const truth = new Picture(mask ? "Photo and labels" : "Photo", photo.shape, 448).photo(photo);
   if (mask) {
     truth.tint(clicks.foreground, [255, 176, 0], { opacity: 0.6 }).tint(clicks.background, [30, 136, 255], { opacity: 0.6 });
     truth.element.append(note("Fills of simulated clicks: all that the partial BCE sees."));

@@ -71,20 +71,29 @@ export function meanRow(rows) {
 export const MARK = "#22e5ff";
 const bitmaps = new WeakMap();
 
-function fill(canvas, [height, width], colour) {
+/** Make `canvas` a picture of `shape`, whose 32-bit pixels `write` sets. */
+function fill(canvas, [height, width], write) {
   if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
   const image = new ImageData(width, height);
-  const pixels = new Uint32Array(image.data.buffer);
-  for (let index = 0; index < pixels.length; index++) pixels[index] = colour(index);
+  write(new Int32Array(image.data.buffer));
   canvas.getContext("2d").putImageData(image, 0, 0);
   return canvas;
 }
 
-const opaque = (bytes, index) => bytes[3 * index] | (bytes[3 * index + 1] << 8) | (bytes[3 * index + 2] << 16) | (255 << 24);
+/** Red, green and blue bytes as opaque 32-bit pixels. */
+function opaque(bytes) {
+  const pixels = new Int32Array(bytes.length / 3);
+  for (let index = 0; index < pixels.length; index++) {
+    pixels[index] = bytes[3 * index] | (bytes[3 * index + 1] << 8) | (bytes[3 * index + 2] << 16) | (255 << 24);
+  }
+  return pixels;
+}
+
+const TABLES = Object.fromEntries(Object.entries(COLOUR_MAPS).map(([name, bytes]) => [name, opaque(bytes)]));
 
 /** A `height width 3` array of bytes as something that a canvas can draw. */
 export function bitmap(photo) {
-  if (!bitmaps.has(photo)) bitmaps.set(photo, fill(make("canvas"), photo.shape, (index) => opaque(photo.data, index)));
+  if (!bitmaps.has(photo)) bitmaps.set(photo, fill(make("canvas"), photo.shape, (pixels) => pixels.set(opaque(photo.data))));
   return bitmaps.get(photo);
 }
 
@@ -128,16 +137,25 @@ export class Picture {
     return this.#cover(bitmap(photo), options);
   }
 
-  /** A `height width` array in a colour map. A `power` of 0.5 brings out small values. */
-  map({ data, shape }, { low = 0, high = 1, power = 1, colours = "magma", ...options } = {}) {
-    const table = COLOUR_MAPS[colours];
-    const level = (index) => Math.round(255 * clamp((data[index] - low) / (high - low || 1), 0, 1) ** power);
-    return this.#cover(fill(this.scratch, shape, (index) => opaque(table, level(index))), options);
+  /** A `height width` array in a colour map. `root` colours by the square root, which brings out small values. */
+  map({ data, shape }, { low = 0, high = 1, root = false, colours = "magma", ...options } = {}) {
+    const write = (pixels) => {
+      const [table, scale] = [TABLES[colours], 1 / (high - low || 1)];
+      for (let index = 0; index < pixels.length; index++) {
+        const fraction = clamp((data[index] - low) * scale, 0, 1);
+        pixels[index] = table[(255 * (root ? Math.sqrt(fraction) : fraction) + 0.5) | 0];
+      }
+    };
+    return this.#cover(fill(this.scratch, shape, write), options);
   }
 
   /** One `[red, green, blue]` colour wherever a `height width` array is not zero. */
   tint({ data, shape }, colour, options = {}) {
-    return this.#cover(fill(this.scratch, shape, (index) => (data[index] ? opaque(colour, 0) : 0)), options);
+    const [pixel] = opaque(colour);
+    const write = (pixels) => {
+      for (let index = 0; index < pixels.length; index++) if (data[index]) pixels[index] = pixel;
+    };
+    return this.#cover(fill(this.scratch, shape, write), options);
   }
 
   box(x, y, width, height, colour = MARK, thickness = 2) {
@@ -193,7 +211,7 @@ export class Picture {
 
   /** Add a colour bar below. `range` labels it. */
   legend(colours = "magma") {
-    const bar = fill(make("canvas", "wsod-ramp"), [1, 256], (index) => opaque(COLOUR_MAPS[colours], index));
+    const bar = fill(make("canvas", "wsod-ramp"), [1, 256], (pixels) => pixels.set(TABLES[colours]));
     this.ticks = make("div", "wsod-ticks");
     this.element.append(make("div", "wsod-legend", bar, this.ticks));
     return this;
@@ -212,8 +230,8 @@ export function cellAt({ x, y }, [rows, columns]) {
 }
 
 /** A point that follows the pointer over `pictures`. A click pins or frees it; arrow keys move it by one cell. */
-export function probe(view, pictures, grid, moved) {
-  const point = (view.memory.point ??= { x: 0.5, y: 0.5, pinned: false });
+export function probe(view, pictures, grid, moved, [x, y] = [0.5, 0.5]) {
+  const point = (view.memory.point ??= { x, y, pinned: false });
   const move = (to) => moved(Object.assign(point, to));
   for (const picture of pictures) {
     picture.on("pointermove", (to) => point.pinned || move(to));
