@@ -32,6 +32,7 @@ def edge_map(photo: Photo, contrast: float = 4.0, surround: float = 1.0) -> Map:
     photo = read_photo(photo)
     size = photo.shape[:2]
     scale = min(1, WORKING_SIDE / max(size))
-    gradient = colour_gradient(resize_array(photo, [max(1, round(side * scale)) for side in size]))
+    working = resize_array(photo, [max(1, round(side * scale)) for side in size])
+    gradient = colour_gradient(working, blur=max(0.8, max(working.shape[:2]) / 200))
     half_strength = contrast + surround * cv2.blur(gradient, (SURROUND_SIDE, SURROUND_SIDE))
     return resize_array(gradient**2 / (gradient**2 + half_strength**2 + 1e-12), size)
