@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint requirements.lock
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: lab test export bench docs
+
+# Jupyter refuses to start as root, as in most containers, unless it is told to.
+lab: .venv/installed
+	$(BIN)/jupyter lab --ip=127.0.0.1 --notebook-dir=. $(if $(filter 0,$(shell id -u)),--allow-root) nbs/index.ipynb
+
+# Two workers with one thread each finish sooner than one worker with two.
+test: .venv/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadgroup
+
+export: .venv/installed
+	$(BIN)/nbdev-export
+
+bench: .venv/installed-dev
+	$(BIN)/python -m benchmarks
+
+.venv/installed: pyproject.toml requirements.lock
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@echo "Installing into .venv; the first time takes a few minutes."
+	$(INSTALL) --editable .
+	touch $@
+
+# PySODMetrics is only a test oracle, and its pins conflict with current NumPy and OpenCV.
+.venv/installed-dev: .venv/installed
+	$(INSTALL) --editable '.[dev]'
+	$(INSTALL) --no-deps pysodmetrics
+	touch $@
