@@ -16,7 +16,7 @@ export default explorer((view, { photo, labels, stops, parts, relabelled, crf })
   }));
   const source = picture("Photo");
   const results = {
-    disagreement: picture("Disagreement", "Where they disagree").legend().range("0 agree", "opposite 1"),
+    disagreement: picture("Disagreement", "Where they disagree").legend().range("0 agree", "0.25", "opposite 1"),
     guidance: picture("Guidance").legend().range("0 background", "object 1"),
     final: picture("Final mask").legend().range("0 background", "object 1"),
   };
@@ -38,8 +38,10 @@ export default explorer((view, { photo, labels, stops, parts, relabelled, crf })
     marks.push(() => mark(point).caption(read()));
   }
 
-  function show(target, map, options) {
-    follow(draw(target, map, options), () => valueAt(map, point).toFixed(2));
+  function show(target, map, { unlabelled, ...options } = {}) {
+    draw(target, map, options);
+    if (unlabelled) target.tint(unlabelled, UNLABELLED);
+    follow(target, () => (unlabelled && valueAt(unlabelled, point) ? "unlabelled" : valueAt(map, point).toFixed(2)));
   }
 
   function paintChannels() {
@@ -56,10 +58,11 @@ export default explorer((view, { photo, labels, stops, parts, relabelled, crf })
   function paint() {
     marks = [];
     follow(source.photo(photo), () => (point.pinned ? "pinned" : ""));
-    for (const [name, target] of Object.entries(results)) show(target, part[name]);
+    show(results.disagreement, part.disagreement, { root: true });
+    show(results.guidance, part.guidance, { unlabelled: part.unguided });
+    show(results.final, part.final);
     rows.forEach(({ label, layers, output }, filter) => {
-      const { map, unlabelled } = labels[filter];
-      follow(draw(label, map).tint(unlabelled, UNLABELLED), () => (valueAt(unlabelled, point) ? "unlabelled" : valueAt(map, point).toFixed(2)));
+      show(label, labels[filter].map, { unlabelled: labels[filter].unlabelled });
       layers.forEach((target, layer) => {
         show(target, part.filters[filter].layers[layer].map, { smooth: false });
         target.element.ariaPressed = filter === state.filter && layer === state.layer;
