@@ -33,7 +33,18 @@ _HOMES = {
     "train_classifier": "training.classifier",
     "train_image": "training.image",
     "train_video": "training.video",
+    "ablate": "training.ablations",
     "show": "views.figures",
+    "explore_tokens": "views.tokens",
+    "explore_attention": "views.attention",
+    "explore_frames": "views.frames",
+    "explore_labels": "views.labels",
+    "explore_filters": "views.filters",
+    "explore_losses": "views.losses",
+    "explore_scores": "views.scores",
+    "annotate": "views.annotator",
+    "Dashboard": "views.dashboard",
+    "follow_run": "views.dashboard",
 }
 
 

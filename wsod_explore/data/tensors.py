@@ -6,9 +6,10 @@
 __all__ = ['Images', 'Maps', 'Size', 'height_width', 'resize_array', 'as_images', 'resize', 'stretch', 'default_device',
            'fast_precision']
 
-# %% ../../nbs/reference/tensors.ipynb #dc7b5889
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+# %% ../../nbs/reference/tensors.ipynb #1385fcef
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import cv2
 import numpy as np
@@ -17,6 +18,7 @@ import torch.nn.functional as F
 from einops import rearrange
 from jaxtyping import Float, UInt8
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from ..errors import WsodError
 from ..settings import read_settings
@@ -71,10 +73,29 @@ def default_device() -> torch.device:
     except (RuntimeError, AssertionError) as error:
         raise WsodError(f"The device '{name}' is not available. Set `device = auto` in settings.ini.") from error
 
+# %% ../../nbs/reference/tensors.ipynb #37d0158b
+class _HeadByHead(TorchFunctionMode):
+    "Within the block, plain attention of modest size is computed one head at a time."
 
-def fast_precision(device: torch.device) -> AbstractContextManager:
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
+        options = options or {}
+        if function is F.scaled_dot_product_attention and len(arguments) == 3 and torch.is_autocast_enabled("cpu"):
+            query, key, value = arguments
+            plain = options.get("attn_mask") is None and not (options.get("dropout_p") or options.get("is_causal"))
+            if plain and query.ndim == 4 and query.shape[2] * key.shape[2] <= 2**22:
+                query = query * (options.get("scale") or query.shape[-1] ** -0.5)
+                heads = zip(*(part.flatten(0, 1) for part in (query, key - key.mean(2, True), value)), strict=True)
+                return torch.stack([(q @ k.T).softmax(-1) @ v for q, k, v in heads]).unflatten(0, query.shape[:2])
+        return function(*arguments, **options)
+
+
+@contextmanager
+def fast_precision(device: torch.device) -> Iterator[None]:
     "Compute in bfloat16 inside this block, if `device` is faster with it."
-    if device.type == "cuda":
-        return torch.autocast("cuda", torch.bfloat16, enabled=torch.cuda.is_bf16_supported(including_emulation=False))
-    native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return torch.autocast("cpu", torch.bfloat16, enabled=native)
+    with ExitStack() as stack:
+        if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
+            stack.enter_context(torch.autocast("cuda", torch.bfloat16))
+        elif device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
+            stack.enter_context(torch.autocast("cpu", torch.bfloat16))
+            stack.enter_context(_HeadByHead())
+        yield

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Tokens', 'Clicks', 'ridge_scores', 'click_scores', 'carry_clicks', 'clicked_label', 'spread_clicks']
 
-# %% ../../nbs/3_video_points/05_spreading_clicks.ipynb #a00c7caa
+# %% ../../nbs/3_video_points/05_spreading_clicks.ipynb #643f88b4
 from collections.abc import Sequence
 
 import cv2
@@ -17,8 +17,9 @@ from torch import Tensor
 from ..data.flow import Flow
 from ..data.photos import Photo
 from ..data.points import Points
-from ..data.tensors import Maps, stretch
+from ..data.tensors import Maps, as_images, resize, stretch
 from .affinity import attention_seed, snap_to_edges, spread_over_tokens, unit_tokens, unlike_border
+from .pamr import pamr
 from .seeds import Map
 from ..models.encoders import Features
 
@@ -80,7 +81,10 @@ def clicked_label(photo: Photo, score: Map, clicks: Clicks) -> Map:
     if not held.size:
         return np.full(photo.shape[:2], np.nan, np.float32)
     near = cv2.dilate(np.isin(regions, held).astype(np.uint8), np.ones((3, 3), np.uint8))
-    return snap_to_edges(photo, score * near)
+    label = snap_to_edges(photo, score * near)
+    coarse = resize(torch.from_numpy(score * near)[None, None], photo.shape[:2])
+    label[(label < 0.5) & (pamr(as_images([photo]), coarse)[0, 0].numpy() > 0.5)] = np.nan
+    return label
 
 
 def spread_clicks(
@@ -96,8 +100,9 @@ def spread_clicks(
         return [np.full(size, 0 if clicks else np.nan, np.float32) for clicks in points]
     scores = click_scores(features, points, size)
     if attention is not None:
-        salient = stretch(spread_over_tokens(attention_seed(attention), features) * unlike_border(features))
-        scores = torch.maximum(scores, salient)
+        prior = unlike_border(features)
+        clicked = stretch(spread_over_tokens(scores, features, steps=2) * prior)
+        scores = stretch(clicked + stretch(spread_over_tokens(attention_seed(attention), features) * prior))
     frames = zip(photos, scores[:, 0].numpy(), carry_clicks(points, flows), points, strict=True)
     return [
         np.zeros(size, np.float32) if own and not len(own.foreground) else clicked_label(photo, score, clicks)

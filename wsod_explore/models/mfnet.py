@@ -28,6 +28,7 @@ class ImageArchitecture:
     nonlinear: bool = False  # follow each convolution by a normalisation and a ReLU
     neck: int | None = None  # narrow the encoder's features to this width, for all heads
     detail_widths: tuple[int, ...] = ()  # each entry doubles the decoder's grid and mixes in the image
+    variant: str = "mfnet"  # or a stand-in for the ablations: "dual_decoder" or "msw"
 
 
 def conv(inputs: int, outputs: int, nonlinear: bool = False, kernel: int = 3) -> nn.Module:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Batch', 'SaliencyModel', 'full_size', 'ImageModel', 'FusedFrame', 'VideoModel', 'build_model', 'load_model']
 
-# %% ../../nbs/reference/models.ipynb #f734fc83
+# %% ../../nbs/reference/models.ipynb #d82c4942
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
@@ -21,11 +21,12 @@ from ..data.photos import Photo, PhotoLike, photo_size, read_photo
 from ..data.tensors import Maps, as_images, default_device, fast_precision, resize, resize_array
 from ..errors import WsodError
 from ..files import PathLike
-from ..labels.affinity import snap_to_edges
+from ..labels.pamr import pamr
 from ..labels.seeds import Map
 from ..models.edge_decoder import DecoderOutput
 from ..models.encoders import Encoder, Features, load_encoder
-from ..models.mfnet import ImageArchitecture, MFNet, MFNetOutput
+from ..models.mfnet import ImageArchitecture, MFNetOutput
+from ..models.mfnet_variants import VARIANTS
 from ..models.video_net import VideoArchitecture, VideoNet
 from ..settings import shipped
 from .features import FeatureStore, shrink, working_photo
@@ -43,13 +44,13 @@ class SaliencyModel(nn.Module):
     net: Any
 
     def __init__(
-        self, encoder: Encoder, size: int, map_size: int, crf: bool, stores_encoder: bool, **more: Any
+        self, encoder: Encoder, size: int, map_size: int, refine: bool, stores_encoder: bool, **more: Any
     ) -> None:
         super().__init__()
-        self.encoder, self.size, self.map_size, self.crf = encoder, size, map_size, crf
+        self.encoder, self.size, self.map_size, self.refine = encoder, size, map_size, refine
         self.stores_encoder = stores_encoder
         self.spec = {"encoder": encoder.name, "stores_encoder": stores_encoder, "size": size, "map_size": map_size}
-        self.spec |= {"crf": crf, **more}
+        self.spec |= {"refine": refine, **more}
         self.store: FeatureStore | None = None  # If set, predictions use cached features.
         self.run: Run | None = None
 
@@ -86,8 +87,11 @@ class SaliencyModel(nn.Module):
 
     def finish(self, photo: Photo, logits: Maps) -> Map:
         "The heads' answer as probabilities at the size of the working photo."
-        probability = resize(logits.float().cpu(), photo.shape[:2]).sigmoid()[0, 0].numpy()
-        return snap_to_edges(photo, probability) if self.crf else probability
+        probability = resize(logits.float(), photo.shape[:2]).sigmoid()
+        if self.refine:  # PAMR moves the outline onto colour edges but blurs it, so the logits are tripled after.
+            smoothed = pamr(as_images([photo]).to(logits.device), probability, dilations=(1, 2, 4, 8))
+            probability = (3 * smoothed.logit(1e-6)).sigmoid()
+        return probability[0, 0].cpu().numpy()
 
 # %% ../../nbs/reference/models.ipynb #4837253d
 def full_size(source: PhotoLike) -> tuple[Photo, tuple[int, ...]]:
@@ -106,7 +110,7 @@ class ImageModel(SaliencyModel):
     def __init__(self, encoder: Encoder, architecture: ImageArchitecture, label_names: list[str], **sizes: Any) -> None:
         super().__init__(encoder, architecture=asdict(architecture), label_names=label_names, **sizes)
         self.label_names = label_names
-        self.net = MFNet(encoder.channels, len(label_names), architecture)
+        self.net = VARIANTS[architecture.variant](encoder.channels, len(label_names), architecture)
 
     def forward(self, batch: Batch) -> MFNetOutput:
         with fast_precision(self.device):

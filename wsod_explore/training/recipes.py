@@ -43,7 +43,7 @@ class Schedule:
 
     epochs: int
     batch_size: int = 8
-    learning_rate: float = 5e-3
+    learning_rate: float = 1e-2
     decay: float = 0.9
     warmup: int = 20
     weight_decay: float = 0.0
@@ -71,7 +71,7 @@ class Recipe:
     map_size: int = 96  # the side of the labels and of the heads' output
     label_encoder: str | Encoder = DEFAULT_ENCODER  # whose tokens and attention label makers see
     label_encoder_size: int = 336
-    crf: bool = True  # Sharpen each prediction with a dense CRF.
+    refine: bool = True  # Sharpen each prediction with PAMR.
     seed: int = 0
 
 # %% ../../nbs/reference/recipes.ipynb #9fa5aeb2
@@ -87,7 +87,9 @@ class ImageRecipe(Recipe):
     architecture: ImageArchitecture = ImageArchitecture(
         (32, 16), 1, (32,), nonlinear=True, neck=64, detail_widths=(16, 16)
     )
-    loss: Callable[..., dict[str, Tensor]] = MFNetLoss(threshold=0.5, dilations=(1, 2, 4), gated_crf=0.3)
+    loss: Callable[..., dict[str, Tensor]] = MFNetLoss(
+        threshold=0.5, margin=0.3, dilations=(1, 2, 4), gated_crf=0.3, least_agreement=0.6
+    )
     rounds: tuple[Schedule, ...] = (Schedule(4),)
 
     def __post_init__(self) -> None:
@@ -106,7 +108,7 @@ IMAGE_RECIPES = {
         train_encoder=True,
         size=256,
         map_size=256,
-        crf=False,
+        refine=False,
         labels=(cam_pixels, cam_superpixels),
         relabels=(prediction_pixels, prediction_superpixels),
         cam_scales=(0.5, 1, 1.5, 2),
@@ -151,7 +153,7 @@ VIDEO_RECIPES = {
         size=224,
         map_size=224,
         motion_size=224,
-        crf=False,
+        refine=False,
         label=flood_filled,
         remove_camera=False,
         architecture=PAPER_ARCHITECTURE,
