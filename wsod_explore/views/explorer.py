@@ -64,11 +64,11 @@ def _static(name: str) -> str:
     return (files("wsod_explore.views") / "static" / name).read_text(encoding="utf-8")
 
 
-def bundle(script: str) -> str:
-    "The file `script` of `views/static` and all that it needs, as one JavaScript module."
+def bundle(*scripts: str) -> str:
+    "`shared.js` and then the files `scripts` of `views/static`, as one JavaScript module."
     maps = [colormaps[name] for name in (MAP_COLOURS, SIGNED_COLOURS, "tab10")]
     tables = {colours.name: colours(np.arange(colours.N), bytes=True)[:, :3].ravel().tolist() for colours in maps}
-    own = re.sub(r'import \{[^}]*\} from "./shared.js";', "", _static(script))
+    own = re.sub(r'import \{[^}]*\} from "./\w+.js";', "", "\n".join(map(_static, scripts)))
     return f"const COLOUR_MAPS = {json.dumps(tables)};\n{_static('shared.js')}\n{own}"
 
 # %% ../../nbs/reference/explorer.ipynb #dbc3503f

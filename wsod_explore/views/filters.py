@@ -6,7 +6,7 @@
 __all__ = ['Weights', 'SHOWN_SIDE', 'SHOWN_CHANNELS', 'recorded_recipe', 'training_stops', 'principal_map', 'look_inside',
            'draw_filters', 'FilterExplorer', 'explore_filters']
 
-# %% ../../nbs/reference/explore_filters.ipynb #0c9a3994
+# %% ../../nbs/reference/explore_filters.ipynb #48398df5
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -29,9 +29,9 @@ from ..training.models import ImageModel
 from ..training.preparation import Labeller, label_store
 from ..training.recipes import IMAGE_RECIPES, ImageRecipe, as_json, choose_recipe
 from ..training.runs import read_tensors
-from .explorer import shrink
+from .explorer import bundle, shrink
 from .figures import Plate, show
-from .timeline import TimelineExplorer, bundle_timeline, private_model
+from .timeline import TimelineExplorer, private_model
 
 # %% ../../nbs/reference/explore_filters.ipynb #e9ddfd39
 _ASK_FOR_RECIPE = "Pass the recipe that it was trained with as `recipe`."
@@ -149,7 +149,7 @@ def draw_filters(scene: dict[str, Any]) -> Plate:
 class FilterExplorer(TimelineExplorer):
     "MFNet's filters on one photo. `part(index)` holds the maps at one stop of the slider."
 
-    _esm = bundle_timeline("filters.js")
+    _esm = bundle("timeline.js", "filters.js")
 
     def __init__(self, photo: Photo, model: ImageModel, recipe: ImageRecipe) -> None:
         super().__init__("Directive filters")
@@ -180,7 +180,7 @@ class FilterExplorer(TimelineExplorer):
             ],
             "stops": list(self.stops),
             "relabelled": any(stop.startswith("round 2") for stop in self.stops),
-            "crf": self.model.crf,
+            "refine": self.model.refine,
         }
         self.present_parts(scene, look, len(weights), first=len(weights) - 1)
 

@@ -20,7 +20,7 @@ function roundUp(value) {
 function plot(target, lines, epochs) {
   const values = lines.flatMap(({ y }) => y);
   const named = lines.map(({ name, x, y }) => ({
-    name: `${name} ${figures(y.at(-1))}`,
+    name: `${name}: ${figures(y.at(-1))}`,
     // A line needs two points: the first value of a curve is a short dash.
     ...(x.length > 1 ? { x, y } : { x: [Math.max(x[0] - epochs / 40, 0), x[0]], y: [y[0], y[0]] }),
   }));
@@ -40,7 +40,7 @@ export default explorer((view, first) => {
   status.style.cssText = "padding: 6px 12px; border-left: 4px solid; border-radius: 4px; background: var(--well)";
   const progress = meter("Progress");
   const charts = Object.fromEntries(Object.keys(first.charts).map((title) => [title, chart(title, "epoch")]));
-  const [machine, samples, footnote] = [make("div", "wsod-body"), panels([], 5, 120), note()];
+  const [machine, samples, footnote] = [Object.assign(make("div"), { style: "display: grid; gap: 12px" }), panels([], 5, 120), note()];
   const { "Loss terms": losses, "Validation scores": scores, ...small } = charts;
   view.body.append(status, progress, panels([losses, scores], 2, 260), panels([...Object.values(small), machine], 3, 220), samples, footnote);
 
@@ -50,6 +50,10 @@ export default explorer((view, first) => {
     const left = secondsLeft === null ? "" : `, about ${duration(secondsLeft)} left`;
     progress.set(epochs ? epoch / epochs : 0, epochs ? `${Number(epoch.toFixed(1))} of ${epochs} epochs${left}` : "");
     for (const [title, lines] of Object.entries(curves)) plot(charts[title], lines, epochs);
+    for (const target of Object.values(small)) {
+      target.querySelector("svg").style.overflow = "visible";
+      for (const text of target.querySelectorAll("text")) text.style.fontSize = "13px"; // They are drawn at a smaller scale.
+    }
     if (!curves["Validation scores"].length) scores.lastChild.replaceChildren(note("Scored after each epoch, if the run has a validation folder of photos and masks."));
     const ended = state === "finished" || state === "stopped";
     machine.replaceChildren(...(hardware.length ? [make("span", "wsod-name", ended ? "This machine, when last read" : "This machine")] : []));

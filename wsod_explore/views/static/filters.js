@@ -1,10 +1,10 @@
-import { Picture, at, choice, explorer, make, note, panels, percent, probe, swatches } from "./shared.js";
-import { heading, marker, timeline, valueAt } from "./timeline.js";
+import { Picture, at, choice, explorer, note, panels, percent, probe, swatches } from "./shared.js";
+import { heading, marker, section, timeline, valueAt } from "./timeline.js";
 
 const UNLABELLED = [140, 140, 140];
 const average = (values) => values.reduce((total, value) => total + value, 0) / values.length;
 
-export default explorer((view, { photo, labels, stops, parts, relabelled, crf }) => {
+export default explorer((view, { photo, labels, stops, parts, relabelled, refine }) => {
   const state = (view.memory.state ??= { over: 0, filter: 0, layer: 0 });
   let part = parts.at(-1);
   const picture = (name, title = name) => new Picture(name, photo.shape, 320).caption("", title);
@@ -21,13 +21,15 @@ export default explorer((view, { photo, labels, stops, parts, relabelled, crf })
     final: picture("Final mask").legend().range("0 background", "object 1"),
   };
   const unknown = labels.map(({ unlabelled }) => average(unlabelled.data));
-  const gallery = make("div", "wsod-body");
-  gallery.style.gap = "4px";
+  const gallery = section();
   let marks = []; // For each picture, a function that shows the pointer and the value under it.
 
   const pointed = () => marks.forEach((mark) => mark());
+  const hover = (to) => point.pinned || pointed(Object.assign(point, to));
   const point = probe(view, [source, ...Object.values(results), ...rows.flatMap(({ label, output }) => [label, output])], () => [24, 24], pointed);
-  for (const layer of rows.flatMap(({ layers }) => layers)) layer.on("pointermove", (to) => point.pinned || pointed(Object.assign(point, to)));
+  for (const layer of rows.flatMap(({ layers }) => layers)) {
+    layer.on("pointermove", hover).element.firstChild.style.fontSize = "inherit";
+  }
 
   function draw(target, map, options = {}) {
     return state.over ? target.photo(photo).map(map, { opacity: 0.7, ...options }) : target.map(map, options);
@@ -49,9 +51,9 @@ export default explorer((view, { photo, labels, stops, parts, relabelled, crf })
     const pictures = shown.map((channel, index) => {
       const target = new Picture(`Channel ${channel}`, photo.shape, 160);
       follow(draw(target, at(channels, index), { high: 255, smooth: false }), () => "");
-      return target.on("pointermove", (to) => point.pinned || pointed(Object.assign(point, to)));
+      return target.on("pointermove", hover);
     });
-    const title = `Inside filter ${state.filter + 1}, layer ${state.layer + 1}`;
+    const title = `Inside filter ${state.filter + 1}, layer ${state.layer + 1}:`;
     gallery.replaceChildren(heading(title, `the ${shown.length} of its ${width} channels that vary most. Click another layer to open it.`), panels(pictures, 8, 84));
   }
 
@@ -75,7 +77,6 @@ export default explorer((view, { photo, labels, stops, parts, relabelled, crf })
 
   const training = timeline(view, "Training", { names: stops, value: stops.length - 1, parts, interval: 700 }, (stop) => ((part = parts[stop]), paint()));
   training.append(choice("Show", ["Maps alone", "Over the photo"], state.over, (over) => ((state.over = over), paint())));
-  const section = (...children) => Object.assign(make("div", "wsod-body", ...children), { style: "gap: 4px" });
   source.element.append(swatches([[`rgb(${UNLABELLED})`, "Unlabelled: left out of the loss"]]));
   view.upload();
   view.body.append(
@@ -85,7 +86,7 @@ export default explorer((view, { photo, labels, stops, parts, relabelled, crf })
       panels([label, ...layers, output], Math.max(layers.length + 2, 4), 110),
     )),
     section(
-      heading("Together", `the filters' mean, refined by PAMR, is the guidance. The decoder learns it and gives the final mask${crf ? ", sharpened by a CRF" : ""}.`),
+      heading("Together:", `the filters' mean, refined by PAMR, is the guidance. The decoder learns it and gives the final mask${refine ? ", sharpened by PAMR" : ""}.`),
       panels([source, ...Object.values(results)], 4, 110),
     ),
     gallery,

@@ -1,6 +1,7 @@
 import { MARK, Picture, at, attentionRow, cellAt, choice, explorer, largest, make, meanRow, note, panels, percent, probe, swatches, toolbar } from "./shared.js";
-import { heading, marker, timeline, valueAt } from "./timeline.js";
+import { heading, marker, section, timeline, valueAt } from "./timeline.js";
 
+const smallest = (values) => values.reduce((least, value) => Math.min(least, value));
 const total = (values) => values.reduce((sum, value) => sum + value, 0);
 
 /** One head's keys of the frames `others`, end to end, as `tokens features`. */
@@ -15,7 +16,7 @@ export default explorer((view, { names, thumbnails, length, grid, parts, directi
   const [{ layers, levels, maps, photos }] = parts;
   const shape = photos.shape.slice(1);
   const heads = Array.from({ length: layers[0]?.queries.shape[1] ?? 0 }, (_, head) => head);
-  const state = (view.memory.state ??= { layer: -1, head: 0, level: levels.length - 1, scale: 1 });
+  const state = (view.memory.state ??= { layer: -1, head: 0, level: levels.length - 1, scale: 0 });
   const picture = (name) => new Picture(name, shape, 320);
   const source = new Picture("Query", shape, 560);
   const targets = Array.from({ length: layers.length ? length - 1 : 0 }, (_, index) => picture(`Other frame ${index + 1}`));
@@ -35,14 +36,14 @@ export default explorer((view, { names, thumbnails, length, grid, parts, directi
     marks.forEach((mark) => mark());
     if (!targets.length) return;
     const weights = meanRow(attending.map(({ queries, keys }) => attentionRow(queries, keys, index)));
-    const [high, root] = [largest(weights), state.scale === 1];
+    const [low, high] = [state.scale ? 0 : smallest(weights), largest(weights)];
     targets.forEach((target, slot) => {
       const share = at({ data: weights, shape: [targets.length, ...grid] }, slot);
-      if (state.alone) target.map(share, { high, root, smooth: false });
-      else target.photo(others[slot].photo).map(share, { high, root, smooth: false, opacity: 0.75 });
+      if (state.alone) target.map(share, { low, high, smooth: false });
+      else target.photo(others[slot].photo).map(share, { low, high, smooth: false, opacity: 0.75 });
       target.caption(`${(100 * total(share.data)).toFixed(1)}%`, `Frame ${others[slot].name}`);
     });
-    source.range("0", percent(high / (root ? 4 : 2)), `${percent(high)} of its attention on one patch`);
+    source.range(percent(low), "of its attention on one patch", percent(high));
   }
 
   function arrange() {
@@ -58,7 +59,7 @@ export default explorer((view, { names, thumbnails, length, grid, parts, directi
     follow(flow.photo(at(part.flows, frame)));
     for (const [name, target] of Object.entries(gates)) {
       const all = part.levels[state.level][name]; // One scale for the group, so that its frames can be compared.
-      const [low, high] = [-largest(all.data.map((value) => -value)), largest(all.data)];
+      const [low, high] = [smallest(all.data), largest(all.data)];
       follow(target.map(at(all, frame), { low, high, smooth: false }).range(low.toFixed(3), high.toFixed(3)), at(all, frame));
     }
     for (const [name, target] of Object.entries(decoded)) follow(target.map(at(part.maps[name], frame)), at(part.maps[name], frame));
@@ -70,20 +71,19 @@ export default explorer((view, { names, thumbnails, length, grid, parts, directi
       marks,
       photo: at(part.photos, frame),
       others: others.map((index) => ({ name: names[part.start + index], photo: at(part.photos, index) })),
-      attending: (layer && state.head ? [state.head - 1] : layer ? heads : []).map((head) =>
+      attending: heads.filter((head) => !state.head || head === state.head - 1).map((head) =>
         ({ queries: at(at(layer.queries, frame), head), keys: otherKeys(layer.keys, head, others) })),
     };
     pointed();
   }
 
   const option = (label, options, name) => choice(label, options, ((state[name] ?? 0) + options.length) % options.length, (value) => ((state[name] = value), arrange()));
-  const section = (...children) => Object.assign(make("div", "wsod-body", ...children), { style: "gap: 4px" });
   const partOf = (index) => Math.floor(index / length);
   const clock = timeline(view, "Frame", { names, value: 0, parts, partOf, interval: 160 }, (to) => ((position = to), arrange()));
   const controls = !targets.length ? [] : [toolbar(
     ...(layers.length > 1 ? [option("Layer", layers.map((_, index) => `${index + 1}`), "layer")] : []),
     option("Head", ["Mean", ...heads.map((head) => `${head + 1}`)], "head"),
-    option("Colour scale", ["Linear", "Square root"], "scale"),
+    option("Colour scale", ["Lowest to highest", "From zero"], "scale"),
     option("Show", ["Over the frame", "Maps alone"], "alone"),
   )];
   if (targets.length) source.legend();
@@ -93,7 +93,7 @@ export default explorer((view, { names, thumbnails, length, grid, parts, directi
   film.style.gap = "12px";
   const { Prediction: prediction, ...edges } = decoded;
   const beside = panels([...targets, prediction], targets.length ? 2 : 1, 120);
-  const fusion = toolbar(heading("Fusion", "HTA mixes the frame with its flow."));
+  const fusion = toolbar(heading("Fusion:", "HTA mixes the frame with its flow."));
   if (Object.keys(gates).length) fusion.append(option("Level", levels.map((_, index) => `C${index + 1}`), "level"));
   view.upload("Upload a clip", "clip");
   view.actions.querySelector("input")?.setAttribute("accept", "video/*,.mkv,.avi,.mts");
@@ -104,8 +104,8 @@ export default explorer((view, { names, thumbnails, length, grid, parts, directi
     ...controls,
     panels([source, beside], 2, 260),
     section(fusion, panels([flow, ...Object.values(gates)], 4, 150)),
-    section(heading("Edges", "Region guidance keeps those that lie in the salient region."), panels(Object.values(edges), 4, 150)),
-    note(`${targets.length ? `LCFA relates ${length} frames at a time, the bright ones on the strip. Point at a patch to see how it shares its attention among the others. ` : ""}Click to pin the point; Space plays. The prediction is the network's, before any CRF.`),
+    section(heading("Edges:", "region guidance keeps those that lie in the salient region."), panels(Object.values(edges), 3, 150)),
+    note(`${targets.length ? `LCFA relates ${length} frames at a time, the bright ones on the strip. Point at a patch to see how it shares its attention among the others. ` : ""}Click to pin the point; Space plays. The prediction is the network's, before any sharpening.`),
   );
   clock.start();
 });

@@ -55,6 +55,8 @@ export function timeline(view, label, { names, value, parts, partOf = (position)
 
 export const heading = (title, text) => make("div", "", make("strong", "", title), " ", make("span", "wsod-subtitle", text));
 
+export const section = (...children) => Object.assign(make("div", "", ...children), { style: "display: grid; gap: 6px" });
+
 /** The value of a `height width` array under a point. */
 export const valueAt = ({ data, shape }, point) => data[cellAt(point, shape).index];
 
@@ -64,6 +66,6 @@ export function marker(picture) {
   const clean = picture.context.getImageData(0, 0, width, height);
   return (point) => {
     picture.context.putImageData(clean, 0, 0);
-    return picture.dot(point, MARK, Math.max(width, height) / 70);
+    return picture.dot(point, MARK, Math.max(width / 70, height / 70, 4));
   };
 }
