@@ -33,7 +33,9 @@ def _train(task: str, data: str | None, out: str, **options: Any) -> int:
     if data is None and not options.get("stills"):
         raise WsodError("There is nothing to train on. Give DATA, --stills or both.")
     model = getattr(wsod_explore, f"train_{task}")(data, out, **options)
-    print(f"The run is in {model.run.folder}")
+    from wsod_explore.training.processes import in_writer
+
+    in_writer(lambda: print(f"The run is in {model.run.folder}"))
     return 0
 
 
@@ -132,11 +134,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
     run = options.pop("run")
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: print(f"wsod: Warning: {message}", file=sys.stderr)  # type: ignore[assignment, misc]
+            warnings.showwarning = lambda message, *_: print(f"wsod: Warning: {message}", file=sys.stderr)
             return run(**options)
     except (WsodError, OSError) as error:
         print(f"wsod: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print("wsod: Interrupted." + " Run the same command to resume." * (run is _train), file=sys.stderr)
+        resume = f" Run the same command{' without --overwrite' * options.get('overwrite', False)} to resume."
+        print("wsod: Interrupted." + resume * (run is _train), file=sys.stderr)
         return 130
+
+
+if __name__ == "__main__" and __package__:  # `python -m wsod_explore.cli`, but not this notebook
+    sys.exit(main())

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['fingerprint', 'cache_entry']
 
-# %% ../../nbs/reference/caches.ipynb #60909357
+# %% ../../nbs/reference/caches.ipynb #b8fbac6f
 import hashlib
 import inspect
 import sysconfig
@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path, PurePath
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -46,12 +46,38 @@ def _names(code: CodeType) -> Iterator[str]:
 def _function_parts(function: FunctionType) -> list[Any]:
     names = sorted(set(_names(function.__code__)))
     used = [function.__globals__[name] for name in names if name in function.__globals__]
-    used += [cell.cell_contents for cell in function.__closure__ or ()]
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # a variable that has no value yet
+            used.append(cell.cell_contents)
     modules = [value for value in used if isinstance(value, ModuleType) and not _is_library(value)]
     used += [vars(module)[name] for module in modules for name in names if name in vars(module)]
     return [function.__code__, function.__defaults__, function.__kwdefaults__, *used]
 
-# %% ../../nbs/reference/caches.ipynb #56b41558
+# %% ../../nbs/reference/caches.ipynb #a1e67d38
+_BOILERPLATE = {"__init__", "__call__", "__new__", "__eq__", "__hash__", "__repr__", "__setattr__", "__delattr__"}
+
+
+def _class_parts(kind: type) -> list[Any]:
+    "A class's attributes and methods. The special methods of this package's classes only check arguments."
+    members = vars(kind).items()
+    written = {name: item for name, item in members if not name.startswith(("__", "_abc"))}
+    if not kind.__module__.startswith("wsod_explore."):
+        written |= {name: item for name, item in members if isinstance(item, FunctionType) and name not in _BOILERPLATE}
+    return [kind.__bases__, written, vars(kind).get("__init__"), vars(kind).get("__call__")]
+
+
+def _object_parts(value: Any) -> list[Any]:
+    "An object's attributes or, if its content lies elsewhere as a table's or an image's does, what `copy` would take."
+    kind = type(value)
+    is_plain = all(getattr(kind, name) is getattr(object, name) for name in ("__reduce__", "__getstate__"))
+    if is_plain and hasattr(value, "__dict__") and not getattr(kind, "__slots__", ()):
+        return [kind, vars(value)]
+    with suppress(TypeError):
+        if not hasattr(kind, "__get__") and isinstance(parts := value.__reduce_ex__(4), tuple):
+            return [list(part) if isinstance(part, Iterator) else part for part in parts]
+    return [repr(value)]
+
+
 def _parts(value: Any) -> list[Any]:
     "The smaller values that determine `value`."
     match value:
@@ -75,14 +101,15 @@ def _parts(value: Any) -> list[Any]:
         case FunctionType() if not _is_library(value):
             return _function_parts(value)
         case type() if not _is_library(value):
-            written = {name: item for name, item in vars(value).items() if not name.startswith(("__", "_abc"))}
-            return [value.__bases__, written, vars(value).get("__init__"), vars(value).get("__call__")]
+            return _class_parts(value)
+        case BuiltinMethodType() if not isinstance(value.__self__, ModuleType | type | None):
+            return [value.__name__, value.__self__]
         case nn.Module():
             settings = {name: item for name, item in vars(value).items() if name[0] != "_" and name != "training"}
             return [type(value), settings, value._parameters, value._buffers, value._modules]
     if hasattr(value, "__name__") or isinstance(value, ModuleType):
         return [getattr(value, "__module__", None), value.__name__, getattr(value, "__wrapped__", None)]
-    return [type(value), vars(value)] if hasattr(value, "__dict__") else [repr(value)]
+    return _object_parts(value)
 
 
 def fingerprint(*values: Any) -> str:
@@ -95,7 +122,10 @@ def fingerprint(*values: Any) -> str:
             digest.update(ascii(value).encode() + b",")
         elif isinstance(value, np.ndarray):
             add((value.shape, value.dtype.str))
-            digest.update(np.ascontiguousarray(value).data)
+            if value.dtype.hasobject:
+                add(value.tolist())
+            else:
+                digest.update(np.ascontiguousarray(value).data)
         elif id(value) in seen:
             add(seen[id(value)][0])
         else:

@@ -5,23 +5,27 @@
 # %% auto #0
 __all__ = ['Item', 'Result', 'Job']
 
-# %% ../../nbs/reference/jobs.ipynb #f8078ded
+# %% ../../nbs/reference/jobs.ipynb #1f79967e
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, TypeVar
 
+import numpy as np
 from tqdm.auto import tqdm
 
 from ..data.benchmarks import Benchmark, open_benchmark
 from ..errors import WsodError
 from ..files import PathLike
+from ..metrics.protocols import Scores
 from ..metrics.tables import score_benchmark
 from .caches import fingerprint
 from .loop import Trainer
 from .models import SaliencyModel
 from .parallel import parallel_map
+from .processes import from_each_process, in_writer, join_processes, process_count, process_index
 from .recipes import Recipe, as_json
 from .runs import Run, check_free, training_in
 
@@ -42,7 +46,8 @@ class Job:
     quiet: bool
 
     def __post_init__(self) -> None:
-        self.run = Run(self.out)
+        join_processes()
+        self.run, self.quiet = Run(self.out, search=False), self.quiet or process_index() > 0
         check_free(self.run, self.overwrite)
         folder = self.run.folder.absolute()
         nearest = next(path for path in (folder, *folder.parents) if path.exists())
@@ -50,19 +55,39 @@ class Job:
             raise WsodError(f"Cannot write {self.run.folder}. Choose a writable folder.")
         if self.validation is not None and not isinstance(self.validation, Benchmark):
             self.validation = open_benchmark(self.validation)
+        if self.validation is not None and not self.validation.annotated:
+            raise WsodError(f"{self.validation.root} has no masks to validate on. Give a folder that has some.")
 
     def prepare(self, function: Callable[[Item], Result], items: Iterable[Item], count: int, unit: str) -> list[Result]:
-        "`function` of each item, on every core, with a progress bar."
+        "`function` of each item, shared among processes and cores, with a progress bar."
         if not self.quiet:
             tqdm.write(f"Labels and features for {count:,} {unit}{'s' * (count != 1)}")
-        return list(
-            tqdm(parallel_map(function, items), total=count, unit=unit, leave=False, disable=self.quiet or None)
-        )
+        first, step = process_index(), process_count()
+        results = parallel_map(function, islice(items, first, None, step))
+        bar = tqdm(results, total=len(range(first, count, step)), unit=unit, leave=False, disable=self.quiet or None)
+        shares = from_each_process(lambda: list(bar))
+        return [shares[index % step][index // step] for index in range(sum(map(len, shares)))]
 
     def validate(self, model: SaliencyModel) -> dict[str, float]:
-        assert self.validation is not None
-        scores = score_benchmark(model, self.validation, weighted=False).as_dict()
-        return {name: scores[name] for name in ("s_measure", "f_max" if model.task == "video" else "f_adaptive", "mae")}
+        "The validation scores. Each process scores its share of the photos or clips."
+        benchmark = self.validation
+        assert isinstance(benchmark, Benchmark)
+        groups = benchmark.clips.values() if benchmark.video else ([example] for example in benchmark.examples)
+        own = [group for group in groups if any(example.masks for example in group)][process_index() :: process_count()]
+
+        def score() -> list[tuple[int, Scores]]:
+            share = replace(benchmark, examples=[example for group in own for example in group])
+            return [(len(own), score_benchmark(model, share, weighted=False))] if own else []
+
+        counts, shares = zip(*(pair for pairs in from_each_process(score) for pair in pairs), strict=True)
+        # The largest F is that of the mean curve, so curves are averaged first.
+        fields = {"s_measure": "s_measure"} | (
+            {"f_max": "f_curve"} if model.task == "video" else {"f_adaptive": "f_adaptive"}
+        )
+        return {
+            name: float(np.average([getattr(share, field) for share in shares], 0, counts).max())
+            for name, field in (fields | {"mae": "mae"}).items()
+        }
 
     @contextmanager
     def training(
@@ -72,7 +97,10 @@ class Job:
         entries = [[path.name for path in sample.values()] for sample in samples]
         description = {"task": model.task, "model": model.spec, "recipe": as_json(self.recipe), "data": data}
         description["fingerprint"] = fingerprint(self.recipe, model.weights(), entries)
-        with training_in(self.run, description, self.overwrite):
+        if len(set(from_each_process(lambda: fingerprint(model.weights())))) > 1:
+            raise WsodError("The processes start from different weights. Seed PyTorch before making the encoder.")
+        with ExitStack() as held:
+            in_writer(lambda: held.enter_context(training_in(self.run, description, self.overwrite)))
             validate = None if self.validation is None else self.validate
             trainer = Trainer(self.run, epochs, self.recipe.seed, validate, self.callbacks, self.quiet)
             state = "stopped"
@@ -81,6 +109,7 @@ class Job:
                 state = "finished"
             finally:
                 trainer.report(state)
+            in_writer(held.close)
 
     def finish(self, model: Any) -> Any:
         "The trained model, as `load_model` would return it."

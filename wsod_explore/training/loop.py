@@ -5,11 +5,13 @@
 # %% auto #0
 __all__ = ['MOST_POINTS', 'MOST_SNAPSHOTS', 'Stage', 'StageCallback', 'ProgressReport', 'Checkpoint', 'Trainer']
 
-# %% ../../nbs/reference/loop.ipynb #abba8ba2
+# %% ../../nbs/reference/loop.ipynb #18f4bed1
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +22,22 @@ from fastai.data.core import DataLoaders
 from fastai.learner import Learner
 from fastai.optimizer import OptimWrapper
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, default_collate
 from tqdm.auto import tqdm
 
 from ..errors import WsodError
 from .models import Batch, SaliencyModel
+from .parallel import parallel_map
+from wsod_explore.training.processes import (
+    JoinedBatch,
+    Part,
+    PooledStatistics,
+    in_writer,
+    own_part,
+    process_count,
+    process_index,
+    sum_gradients,
+)
 from .recipes import Schedule
 from .runs import Run, read_tensors, write_tensors
 
@@ -41,44 +54,70 @@ class Stage:
     preview: Callable[[Any, Batch], dict[str, Tensor]]  # the same, to pictures by title
     groups: Sequence[tuple[Sequence[nn.Parameter], float]]  # parameters, and their share of the learning rate
 
-# %% ../../nbs/reference/loop.ipynb #9d8909da
-class _Samples(Dataset):
-    def __init__(self, stage: Stage) -> None:
-        self.load = stage.load
+# %% ../../nbs/reference/loop.ipynb #e5cdef19
+class _Batches:
+    "This process's part of each batch of the current epoch, with the samples' indices."
 
-    def __getitem__(self, ticket: tuple[int, int]) -> tuple[Batch, int]:
-        index, seed = ticket
-        return self.load(index, np.random.default_rng(seed)), index
-
-
-class _Shuffle:
-    "The (index, seed) of every sample, in the order of the current epoch."
-
-    def __init__(self, count: int, seed: int) -> None:
-        self.count, self.seed, self.epoch = count, seed, 0
+    def __init__(self, stage: Stage, seed: int, device: torch.device) -> None:
+        self.stage, self.seed, self.epoch, self.on_gpu = stage, seed, 0, device.type == "cuda"
 
     def __len__(self) -> int:
-        return self.count
+        return math.ceil(self.stage.count / self.stage.schedule.batch_size)
 
-    def __iter__(self) -> Iterator[tuple[int, int]]:
-        random = np.random.default_rng([self.seed, self.epoch])
-        return zip(
-            random.permutation(self.count).tolist(), random.integers(2**31, size=self.count).tolist(), strict=True
-        )
+    def part(self, step: int) -> Part:
+        size = self.stage.schedule.batch_size
+        return own_part(min(size, self.stage.count - step * size), process_index(), process_count())
+
+    def __iter__(self) -> Iterator[tuple[Batch, Tensor]]:
+        stage, random = self.stage, np.random.default_rng([self.seed, self.epoch])
+        order, seeds = random.permutation(stage.count).tolist(), random.integers(2**31, size=stage.count).tolist()
+
+        def load(step: int) -> tuple[Batch, Tensor]:
+            part, first = self.part(step), step * stage.schedule.batch_size
+            places = range(first + part.start, first + part.stop)
+            batch = default_collate([stage.load(order[place], np.random.default_rng(seeds[place])) for place in places])
+            if self.on_gpu:
+                batch = {name: tensor.pin_memory() for name, tensor in batch.items()}
+            return batch, torch.tensor([order[place] for place in places])
+
+        return parallel_map(load, range(len(self))) if self.on_gpu else map(load, range(len(self)))
+
+
+class _StageLearner(Learner):
+    "A `Learner` whose steps are those of the whole batch, however many processes share it."
+
+    def _component_attr_filter(self, name: str) -> bool:
+        # A `Learner` passes on its model's attributes, and the model's `run` would clash with every callback's.
+        return name != "run" and super()._component_attr_filter(name)
+
+    def one_batch(self, i: int, b: Any) -> None:
+        self.part = self.dls.train.part(i)
+        with nullcontext() if self.part.is_whole else PooledStatistics():
+            super().one_batch(i, b)
+
+    def total_loss(self, output: Any, indices: Tensor) -> Tensor:
+        batch = self.xb[0]
+        if not self.part.is_whole:
+            output, batch = self.part.join(output), JoinedBatch(batch, self.part)
+        self.terms = self.stage.loss(output, batch)
+        return torch.stack(list(self.terms.values())).sum()
 
 # %% ../../nbs/reference/loop.ipynb #f865e914
 class StageCallback(Callback):
-    "Sets each epoch's order and each step's learning rates."
+    "Sets each epoch's order and each step's learning rates, and adds up the processes' gradients."
 
     def before_train(self) -> None:
-        self.learn.dls.train.sampler.epoch = self.learn.epoch
-        torch.manual_seed(self.learn.dls.train.sampler.seed + self.learn.epoch)
+        self.learn.dls.train.epoch = self.learn.epoch
+        torch.manual_seed(self.learn.dls.train.seed + self.learn.epoch + 10**9 * process_index())
+
+    def after_backward(self) -> None:
+        if process_count() > 1:
+            sum_gradients(self.learn.model.parameters(), self.learn.part)
 
     def before_batch(self) -> None:
         learn = self.learn
         rate = learn.stage.schedule.rate_at(learn.epoch * learn.n_iter + learn.iter, learn.n_epoch * learn.n_iter)
-        for group, (_, share) in zip(learn.opt.param_groups, learn.stage.groups, strict=True):
-            group["lr"] = rate * share
+        learn.opt.set_hyper("lr", [rate * share for _, share in learn.stage.groups])
 
     def before_validate(self) -> None:
         raise CancelValidException  # There are no masks to compute a loss with; `Trainer.validate` scores instead.
@@ -103,7 +142,7 @@ class ProgressReport(Callback):
     def after_step(self) -> None:
         learn = self.learn
         self.recent.append(torch.stack([term.detach().float() for term in learn.terms.values()]))
-        self.photos += learn.xb[0]["images"].shape[:-3].numel()
+        self.photos += learn.part.size * learn.xb[0]["images"].shape[1:-3].numel()
         if learn.iter + 1 == learn.n_iter or time.perf_counter() - self.reported > 0.5:
             self.report()
 
@@ -117,7 +156,7 @@ class ProgressReport(Callback):
         point = {
             "epoch": len(trainer.history) + (learn.iter + 1) / learn.n_iter,
             "losses": dict(zip(learn.terms, (sums / steps).tolist(), strict=True)),
-            "learning_rate": learn.opt.param_groups[0]["lr"],
+            "learning_rate": learn.opt.hypers[0]["lr"],
             "photos_per_second": self.photos / seconds,
         }
         left = (trainer.epochs - point["epoch"]) * learn.n_iter * seconds / steps
@@ -140,7 +179,7 @@ class Checkpoint(Callback):
     order = 60
 
     def __init__(self, file: Path, optimizer: torch.optim.Optimizer) -> None:
-        self.file, self.optimizer = file, optimizer
+        self.file, self.optimizer, self.unsaved = file, optimizer, False
 
     def restore(self, model: SaliencyModel) -> int:
         "Load this stage's checkpoint, if there is one. Returns the number of epochs behind it."
@@ -148,9 +187,13 @@ class Checkpoint(Callback):
             return 0
         tensors, notes = read_tensors(self.file)
         state: dict[int, dict[str, Tensor]] = {}
+        parameters = [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
         for name in [name for name in tensors if name.startswith("optimizer.")]:
             _, index, key = name.split(".")
-            state.setdefault(int(index), {})[key] = tensors.pop(name)
+            saved = tensors.pop(name)
+            # Fused Adam walks through memory in order, so a moment must be laid out like its parameter.
+            restored = saved if key == "step" else torch.empty_like(parameters[int(index)]).copy_(saved)
+            state.setdefault(int(index), {})[key] = restored
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
         model.load_weights(tensors)
         self.learn.trainer.history = notes["history"]
@@ -159,25 +202,43 @@ class Checkpoint(Callback):
     def before_train(self) -> None:
         self.started = time.perf_counter()
 
+    def before_step(self) -> None:
+        self.unsaved = True
+
     def after_validate(self) -> None:
-        learn, trainer, run = self.learn, self.learn.trainer, self.learn.trainer.run
+        learn, trainer = self.learn, self.learn.trainer
         losses = {"loss": sum(learn.epoch_losses.values())} | learn.epoch_losses
         scores = trainer.validate(learn.model) if trainer.validate else {}
         seconds = round(time.perf_counter() - self.started, 2)
         trainer.history.append(
             {"stage": learn.stage.name, "epoch": learn.epoch + 1, **losses, **scores, "seconds": seconds}
         )
+        in_writer(self.save)
+        self.unsaved = False
+        summary = "".join(f", {name} {value:.3f}" for name, value in ({"loss": losses["loss"]} | scores).items())
+        trainer.say(f"{learn.stage.name}, epoch {learn.epoch + 1}/{learn.n_epoch}{summary}, {seconds:.1f} s")
+
+    def save(self) -> None:
+        learn, trainer, run = self.learn, self.learn.trainer, self.learn.trainer.run
         weights, done = learn.model.weights(), len(trainer.history)
         if done == trainer.epochs or (done - 1) % math.ceil(trainer.epochs / MOST_SNAPSHOTS) == 0:
             write_tensors(run.folder / "epochs" / f"{done:04}.safetensors", weights)
         write_tensors(run.weights, weights)
-        run.write_history(trainer.history)
         run.write_preview(_preview(learn.model, learn.stage))
         state = self.optimizer.state_dict()["state"]
         moments = {f"optimizer.{index}.{key}": value for index in state for key, value in state[index].items()}
         write_tensors(self.file, weights | moments, {"epoch": learn.epoch + 1, "history": trainer.history})
-        summary = "".join(f", {name} {value:.3f}" for name, value in ({"loss": losses["loss"]} | scores).items())
-        trainer.say(f"{learn.stage.name}, epoch {learn.epoch + 1}/{learn.n_epoch}{summary}, {seconds:.1f} s")
+        run.write_history(trainer.history)
+
+    def save_the_rest(self, interrupted: bool) -> None:
+        "Write what an interruption, a cancelled fit or an earlier kill left unwritten."
+        trainer = self.learn.trainer
+        # A stage may start from new weights. Its first few steps must not replace the last stage's model.
+        has_earlier = trainer.history and trainer.run.weights.exists()
+        if self.unsaved and not (interrupted and self.learn.epoch == 0 and has_earlier):
+            write_tensors(trainer.run.weights, self.learn.model.weights())
+        if not interrupted and len(trainer.history) > len(trainer.run.history()):
+            trainer.run.write_history(trainer.history)
 
 
 @torch.no_grad()
@@ -200,7 +261,7 @@ class Trainer:
         quiet: bool = False,
     ) -> None:
         self.run, self.epochs, self.seed = run, epochs, seed
-        self.validate, self.callbacks, self.quiet = validate, callbacks, quiet
+        self.validate, self.callbacks, self.quiet = validate, callbacks, quiet or process_index() > 0
         self.history: list[dict[str, Any]] = []
         self.points: list[dict[str, Any]] = run.progress().get("points", [])
 
@@ -218,30 +279,31 @@ class Trainer:
             close = len(earlier) > 1 and point["epoch"] - earlier[-2]["epoch"] < self.epochs / MOST_POINTS
             self.points = [*(earlier[:-1] if close else earlier), point]
         status = {"state": state, "time": time.time(), "epochs": self.epochs, **details, "points": self.points}
-        self.run.write_json("progress.json", status)
+        if process_index() == 0:
+            self.run.write_json("progress.json", status)
         return status
 
     def fit(self, model: SaliencyModel, stage: Stage) -> None:
         "Train `model` through what is left of `stage`. An interruption saves the weights as they are."
-        schedule, on_gpu = stage.schedule, model.device.type == "cuda"
         groups = [{"params": list(parameters)} for parameters, _ in stage.groups]
-        optimizer = torch.optim.Adam(groups, weight_decay=schedule.weight_decay, fused=True)
-        shuffle = _Shuffle(stage.count, self.seed + 1000 * len(self.history))
-        loader = DataLoader(_Samples(stage), schedule.batch_size, sampler=shuffle, pin_memory=on_gpu)
-
-        def total_loss(output: Any, indices: Tensor) -> Tensor:
-            learn.terms = stage.loss(output, learn.xb[0])
-            return torch.stack(list(learn.terms.values())).sum()
-
+        optimizer = torch.optim.Adam(groups, weight_decay=stage.schedule.weight_decay, fused=True)
+        batches = _Batches(stage, self.seed + 1000 * len(self.history), model.device)
         checkpoint = Checkpoint(self.run.folder / "checkpoints" / f"{stage.name}.safetensors", optimizer)
         callbacks = [TrainEvalCallback(), StageCallback(), ProgressReport(), checkpoint, *self.callbacks]
-        loaders = DataLoaders(loader, DataLoader([]), device=model.device)  # type: ignore[arg-type]
-        learn = Learner(loaders, model, total_loss, cbs=callbacks, default_cbs=False)
+        loaders = DataLoaders(batches, DataLoader([]), device=model.device)  # type: ignore[arg-type]
+        learn: Any = _StageLearner(
+            loaders, model, lambda *pair: learn.total_loss(*pair), cbs=callbacks, default_cbs=False
+        )
         learn.opt, learn.stage, learn.trainer, learn.status = OptimWrapper(opt=optimizer), stage, self, {}
         try:
-            learn.fit(schedule.epochs, start_epoch=checkpoint.restore(model))
+            learn.fit(stage.schedule.epochs, start_epoch=checkpoint.restore(model))
         except KeyboardInterrupt:
-            write_tensors(self.run.weights, model.weights())
+            if process_index() == 0:
+                checkpoint.save_the_rest(interrupted=True)
+            raise
+        except WsodError as error:
+            error.args = (str(error).rpartition("\n\t")[2],)  # fastai puts a line about the callback first.
             raise
         finally:
             model.eval()
+        in_writer(partial(checkpoint.save_the_rest, interrupted=False))

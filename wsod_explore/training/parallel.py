@@ -19,7 +19,9 @@ Result = TypeVar("Result")
 MOST_WORKERS = 4
 
 
-def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+def parallel_map(
+    function: Callable[[Item], Result], items: Iterable[Item], share: Callable[[Item], float] = lambda item: 0
+) -> Iterator[Result]:
     "`function` of each item, in order, computed without gradients on a few threads."
     threads = torch.get_num_threads()
     workers = min(threads, MOST_WORKERS)
@@ -31,14 +33,17 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> I
             return function(item)
 
     pool = ThreadPoolExecutor(workers)
-    pending: deque[Future[Result]] = deque()
+    pending: deque[tuple[Future[Result], float]] = deque()
     try:
         for item in items:
-            pending.append(pool.submit(work, item))
+            needed = share(item)
+            while pending and needed + sum(held for _, held in pending) > 1:
+                yield pending.popleft()[0].result()
+            pending.append((pool.submit(work, item), needed))
             if len(pending) > workers + 1:
-                yield pending.popleft().result()
+                yield pending.popleft()[0].result()
         while pending:
-            yield pending.popleft().result()
+            yield pending.popleft()[0].result()
     finally:
         pool.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)

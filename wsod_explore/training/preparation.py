@@ -36,9 +36,9 @@ def starting_model(start_from: SaliencyModel | PathLike | None, task: str) -> Sa
         return None
     if not isinstance(start_from, SaliencyModel):
         start_from = load_model(None if start_from == "shipped" else start_from, video=task == "video")
-    if start_from.task != task:  # type: ignore[union-attr]
+    if start_from.task != task:
         raise WsodError(f"The model to start from was not trained for the {task} task. Start from one that was.")
-    return start_from  # type: ignore[return-value]
+    return start_from
 
 
 def new_model(task: str, recipe: Any, start: SaliencyModel | None, seed: int, **spec: Any) -> Any:
@@ -59,7 +59,7 @@ def new_model(task: str, recipe: Any, start: SaliencyModel | None, seed: int, **
         if start is None
         else start.spec | {name: spec[name] for name in spec if name in ("label_names", "frames")}
     )
-    spec |= {"crf": recipe.crf, "stores_encoder": recipe.train_encoder or not isinstance(source, str)}
+    spec |= {"refine": recipe.refine, "stores_encoder": recipe.train_encoder or not isinstance(source, str)}
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         model = build_model(task, encoder.requires_grad_(recipe.train_encoder), spec)

@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['FORMAT_VERSION', 'write_tensors', 'read_tensors', 'Run', 'check_free', 'training_in']
 
-# %% ../../nbs/reference/runs.ipynb #51748511
+# %% ../../nbs/reference/runs.ipynb #33049758
 import csv
 import json
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -43,17 +43,17 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
             names = file.keys()
             notes = (file.metadata() or {}).get("notes", "null")
             return {name: file.get_tensor(name).clone() for name in names}, json.loads(notes)
-    except (OSError, SafetensorError) as error:
+    except (OSError, ValueError, SafetensorError) as error:
         raise WsodError(f"{path} is missing or damaged. Copy it again, or train for at least one epoch.") from error
 
 # %% ../../nbs/reference/runs.ipynb #b1b39260
 class Run:
-    "A run folder. A bare name that is not in the working folder is looked for in the `runs` setting."
+    "A run folder. With `search`, a bare name that is not in the working folder is looked for in the `runs` setting."
 
-    def __init__(self, folder: PathLike) -> None:
+    def __init__(self, folder: PathLike, search: bool = True) -> None:
         self.folder = Path(folder).expanduser()
         named = read_settings().runs / self.folder
-        if len(self.folder.parts) == 1 and not self.folder.exists() and named.exists():
+        if search and len(self.folder.parts) == 1 and not self.folder.exists() and named.exists():
             self.folder = named
         self.weights = self.folder / "weights.safetensors"
 
@@ -66,7 +66,7 @@ class Run:
             description = json.loads(path.read_bytes())
             is_newer = description["format"] > FORMAT_VERSION
         except (ValueError, KeyError, TypeError) as error:
-            raise WsodError(f"{path} is damaged. Copy it again.") from error
+            raise WsodError(f"{path} is damaged or is not a run's. Copy it again, or give another folder.") from error
         if is_newer:
             raise WsodError(f"{self.folder} has run format {description['format']}. Upgrade wsod_explore to open it.")
         return description
@@ -84,7 +84,10 @@ class Run:
         ]
 
     def write_history(self, rows: list[dict[str, Any]]) -> None:
-        with atomic_write(self.folder / "history.csv") as path, path.open("w", newline="", encoding="utf-8") as file:
+        with (
+            atomic_write(self.folder / "history.csv", durable=True) as path,
+            path.open("w", newline="", encoding="utf-8") as file,
+        ):
             writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)), lineterminator="\n")
             writer.writeheader()
             for row in rows:
@@ -92,8 +95,9 @@ class Run:
 
     def progress(self) -> dict[str, Any]:
         "What training last reported; empty before the first step."
-        path = self.folder / "progress.json"
-        return json.loads(path.read_bytes()) if path.exists() else {}
+        with suppress(FileNotFoundError, ValueError):  # It is not flushed to disk, so a power cut may leave it empty.
+            return json.loads((self.folder / "progress.json").read_bytes())
+        return {}
 
     def preview(self) -> dict[str, np.ndarray]:
         "One training sample's photo, labels and prediction, by title; empty before the first epoch ends."
@@ -120,9 +124,10 @@ def check_free(run: Run, overwrite: bool) -> dict[str, Any] | None:
         if any(not path.name.startswith(".") for path in run.folder.glob("*")):
             raise WsodError(f"{run.folder} holds other files. Give a new or empty folder for the run.")
         return None
+    description = run.describe()  # Even `overwrite` spares a folder whose run.json is another program's.
     if overwrite:
         return None
-    if (description := run.describe())["finished"]:
+    if description.get("finished", True):
         raise WsodError(f"{run.folder} holds a finished run. Give another folder, or replace it with --overwrite.")
     return description
 

@@ -1,0 +1,61 @@
+"""Imports point one way."""
+
+import ast
+from graphlib import TopologicalSorter
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+import wsod_explore
+
+PACKAGE = Path(wsod_explore.__file__).parent
+BASE = {"errors", "settings", "files"}
+MIDDLE = {"labels", "models", "losses", "metrics"}
+MAY_IMPORT = dict.fromkeys(BASE, BASE) | {
+    "data": BASE,
+    "models": BASE | {"data"},
+    "metrics": BASE | {"data"},
+    "labels": BASE | {"data", "models"},
+    "losses": BASE | {"data", "models", "labels"},
+    "training": BASE | MIDDLE | {"data"},
+    "views": BASE | MIDDLE | {"data", "training"},
+    "cli": BASE | MIDDLE | {"data", "training"},
+}
+DRAWING = ["matplotlib", "ipywidgets", "anywidget", "traitlets", "IPython"]
+KNOWN_ONLY_TO = {"fastai": {"training", "views"}} | {library: {"views"} for library in DRAWING}
+MODULES = {
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): ast.parse(path.read_bytes())
+    for path in PACKAGE.rglob("[!_]*.py")
+}
+
+
+def imported(module, nodes):
+    "The absolute names that these nodes import."
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            source = resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
+            yield source
+            yield from (f"{source}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize("layer", sorted({module.split(".")[1] for module in MODULES}))
+def test_a_layer_imports_only_from_below(layer):
+    allowed = MAY_IMPORT[layer] | {layer}
+    for module in (module for module in MODULES if module.split(".")[1] == layer):
+        for name in imported(module, ast.walk(MODULES[module])):
+            assert name not in MODULES or name.split(".")[1] in allowed, f"{module} imports {name}"
+            assert layer in KNOWN_ONLY_TO.get(name.partition(".")[0], {layer}), f"{module} imports {name}"
+
+
+def test_no_imports_form_a_cycle_and_readers_and_metrics_are_light():
+    graph = {module: set(imported(module, tree.body)) for module, tree in MODULES.items()}
+    needs = {}
+    for name in TopologicalSorter(graph).static_order():
+        needs[name] = {name.partition(".")[0]}.union(*(needs[other] for other in graph.get(name, ())))
+    assert "torch" in needs["wsod_explore.training.image"]
+    for module in MODULES:
+        if module.split(".")[1] in ("data", "metrics") and module != "wsod_explore.data.tensors":
+            assert not needs[module] & {"torch", "pandas", "skimage"}, module
