@@ -161,7 +161,7 @@ def draw_run(scene: dict[str, Any]) -> Plate:
     return figure
 
 # %% ../../nbs/reference/explore_training.ipynb #06786d36
-POLL_SECONDS = 1.0
+POLL_SECONDS = 2.0
 
 
 class RunExplorer(Explorer):
