@@ -21,6 +21,12 @@ export: .venv/installed
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks
 
+docs: .venv/installed
+	@command -v quarto >/dev/null || { echo "The site needs Quarto on PATH: conda install -c conda-forge quarto"; exit 1; }
+	$(BIN)/python docs/site/build.py
+	$(BIN)/python docs/site/check.py _docs
+	@echo "To read it: $(BIN)/python -m http.server --bind 127.0.0.1 --directory _docs"
+
 .venv/installed: pyproject.toml requirements.lock
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	@echo "Installing into .venv; the first time takes a few minutes."
