@@ -52,7 +52,8 @@ def click_scores(features: Features, points: Sequence[Points | None], size: Sequ
     scores = [
         ridge_scores(tokens.flatten(0, 1), positives, torch.cat([negatives, tokens[border]])) for tokens in frames
     ]
-    return spread_over_tokens(torch.stack(scores).view(-1, 1, *grid), features, steps=1)
+    steps = 3 if len(positives) < 4 else 2 if len(positives) < 16 else 1
+    return spread_over_tokens(torch.stack(scores).view(-1, 1, *grid), features, steps=steps)
 
 # %% ../../nbs/3_video_points/05_spreading_clicks.ipynb #32064538
 Clicks = Int[np.ndarray, "points xy"]
@@ -101,7 +102,7 @@ def spread_clicks(
     scores = click_scores(features, points, size)
     if attention is not None:
         prior = unlike_border(features)
-        clicked = stretch(spread_over_tokens(scores, features, steps=2) * prior)
+        clicked = stretch(scores * prior)
         scores = stretch(clicked + stretch(spread_over_tokens(attention_seed(attention), features) * prior))
     frames = zip(photos, scores[:, 0].numpy(), carry_clicks(points, flows), points, strict=True)
     return [

@@ -6,7 +6,7 @@
 __all__ = ['Loss', 'Labelled', 'PAPER_WEIGHTS', 'partial_bce', 'edge_bce', 'derivatives', 'smoothness_loss', 'scaled_colours',
            'gated_crf_slopes', 'gated_crf_loss', 'LossWeights', 'video_loss']
 
-# %% ../../nbs/3_video_points/11_point_losses.ipynb #261bdf4f
+# %% ../../nbs/3_video_points/11_point_losses.ipynb #ebb8d9fd
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -18,6 +18,7 @@ from torch import Tensor
 
 from ..data.tensors import Images, Maps, resize
 from ..errors import WsodError
+from .selection import overlap_loss
 from ..models.kernel_switch import use_triton
 
 if TYPE_CHECKING:
@@ -124,6 +125,7 @@ class LossWeights:
     side_smoothness: float = 0.5
     edge: float = 0.5
     gated_crf_scale: float = 0.25
+    overlap: float = 0.0  # not in the paper: the IoU loss of the lesson "Better labels"
 
     def __post_init__(self) -> None:
         if not all(value >= 0 for value in vars(self).values()) or not 0 < self.gated_crf_scale <= 1:
@@ -154,6 +156,7 @@ def video_loss(
         "gated_crf": lambda: gated_crf_loss(resize(final.sigmoid(), small), resize(images, small)),
         "side_bce": lambda: sum((partial_bce(side, target, labelled) for side in sides), zero),
         "side_smoothness": lambda: sum((smoothness_loss(side.sigmoid(), images) for side in sides), zero),
+        "overlap": lambda: overlap_loss(final, torch.where(labelled.bool(), target, torch.nan)),
         "edge": lambda: edge_bce(resize(outputs.edge.float(), edges.shape[-2:]), edges),
     }
     return {name: weight * term() for name, term in terms.items() if (weight := getattr(weights, name))}

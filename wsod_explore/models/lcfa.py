@@ -84,6 +84,13 @@ class LCFA(nn.Module):
         super().__init__()
         self.layers = nn.Sequential(*(CrossFrameLayer(channels, heads, residual_mlp) for _ in range(layers)))
 
+    def start_matched(self) -> "LCFA":
+        "Start every query and key as the token itself, so that a token first attends to the tokens most like it."
+        for name, weight in self.named_parameters():
+            if name.endswith(("query.weight", "key.weight")):
+                weight.data = 1.5 * torch.eye(len(weight))
+        return self
+
     def forward(self, maps: ClipFeatures) -> ClipFeatures:
         tokens = rearrange(maps, "batch frames channels height width -> batch frames (height width) channels")
         pattern = "batch frames (height width) channels -> batch frames channels height width"

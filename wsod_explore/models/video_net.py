@@ -35,6 +35,7 @@ class VideoArchitecture:
     lcfa_layers: int = 3
     lcfa_heads: int = 6
     lcfa_residual_mlp: bool = False
+    lcfa_matched: bool = False
     region_guidance: bool = True
     decoder_widths: tuple[int, ...] = (64, 64, 64, 64)
     neck: int | None = None
@@ -60,6 +61,7 @@ LIGHT_ARCHITECTURE = VideoArchitecture(
     lcfa_layers=1,
     lcfa_heads=3,
     lcfa_residual_mlp=True,
+    lcfa_matched=True,
     decoder_widths=(16, 24, 32, 32),
     neck=48,
     upscale=(4, 2, 1, 1),
@@ -69,7 +71,8 @@ LIGHT_ARCHITECTURE = VideoArchitecture(
 # %% ../../nbs/3_video_points/10_video_net.ipynb #9ffc8cca
 def _temporal_module(channels: int, architecture: VideoArchitecture) -> nn.Module:
     if architecture.temporal == "lcfa":
-        return LCFA(channels, architecture.lcfa_layers, architecture.lcfa_heads, architecture.lcfa_residual_mlp)
+        lcfa = LCFA(channels, architecture.lcfa_layers, architecture.lcfa_heads, architecture.lcfa_residual_mlp)
+        return lcfa.start_matched() if architecture.lcfa_matched else lcfa
     return {"conv_lstm": ConvLSTM, "conv3d": TemporalConv, "none": nn.Identity}[architecture.temporal](channels)
 
 

@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['LabelMaker', 'LABEL_SIDE', 'ShotLabelMaker', 'CamSource', 'Evidence', 'as_label', 'name_of', 'cam_pixels',
            'cam_superpixels', 'prediction_pixels', 'prediction_superpixels', 'cam_affinity', 'attention_affinity',
-           'Shot', 'flood_filled', 'clicks_spread']
+           'prediction_crf', 'prediction_affinity', 'Shot', 'flood_filled', 'clicks_spread']
 
-# %% ../../nbs/reference/evidence.ipynb #a6a7f7cb
+# %% ../../nbs/reference/evidence.ipynb #79ed1d52
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,7 +22,7 @@ from ..data.photos import Photo
 from ..data.points import Points
 from ..data.tensors import Maps, Size, as_images, default_device, fast_precision, resize_array, stretch
 from ..errors import WsodError
-from ..labels.affinity import affinity_label, attention_seed
+from ..labels.affinity import affinity_label, attention_seed, snap_to_edges
 from ..labels.cam import class_activation_map
 from ..labels.click_spreading import spread_clicks
 from ..labels.flood_fill import flood_fill
@@ -151,6 +151,17 @@ def cam_affinity(evidence: Evidence) -> Map:
 def attention_affinity(evidence: Evidence) -> Map:
     "The class token's attention, spread over token affinity."
     return affinity_label(shrink(evidence.photo, LABEL_SIDE), attention_seed(evidence.attention), evidence.features)
+
+# %% ../../nbs/reference/evidence.ipynb #4153fdd8
+def prediction_crf(evidence: Evidence) -> Map:
+    "The prediction, snapped to colour edges."
+    return snap_to_edges(shrink(evidence.photo, LABEL_SIDE), evidence.prediction)
+
+
+def prediction_affinity(evidence: Evidence) -> Map:
+    "The prediction, spread over token affinity."
+    seed = torch.from_numpy(evidence.prediction)[None, None]
+    return affinity_label(shrink(evidence.photo, LABEL_SIDE), seed, evidence.features)
 
 # %% ../../nbs/reference/evidence.ipynb #bfe6177c
 @dataclass(frozen=True)

@@ -89,6 +89,7 @@ def train_image(
     with job.training(model, epochs, samples, {"photos": len(paths)}) as trainer:
         for number in range(len(recipe.rounds)):
             if number:
+                model.refine = False  # The label makers do their own refining.
                 samples = _samples(job, model, Labeller(recipe, recipe.relabels, store, teacher=model), paths)
                 model = new_model("image", recipe, start, recipe.seed + number, label_names=names)
             trainer.fit(model, _round(number, model, recipe, samples))

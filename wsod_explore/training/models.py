@@ -87,11 +87,13 @@ class SaliencyModel(nn.Module):
 
     def finish(self, photo: Photo, logits: Maps) -> Map:
         "The heads' answer as probabilities at the size of the working photo."
-        probability = resize(logits.float(), photo.shape[:2]).sigmoid()
-        if self.refine:  # PAMR moves the outline onto colour edges but blurs it, so the logits are tripled after.
-            smoothed = pamr(as_images([photo]).to(logits.device), probability, dilations=(1, 2, 4, 8))
-            probability = (3 * smoothed.logit(1e-6)).sigmoid()
-        return probability[0, 0].cpu().numpy()
+        probability = logits.float().sigmoid()
+        if not self.refine:
+            return resize(probability, photo.shape[:2])[0, 0].cpu().numpy()
+        guide = as_images([shrink(photo, 256)]).to(logits.device)
+        smoothed = pamr(guide, resize(probability, guide.shape[-2:]), dilations=(1, 2, 4))
+        # PAMR moves the outline onto colour edges but blurs it, so the logits are tripled afterwards.
+        return (3 * resize(smoothed, photo.shape[:2]).logit(1e-6)).sigmoid()[0, 0].cpu().numpy()
 
 # %% ../../nbs/reference/models.ipynb #4837253d
 def full_size(source: PhotoLike) -> tuple[Photo, tuple[int, ...]]:

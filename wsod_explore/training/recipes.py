@@ -6,7 +6,7 @@
 __all__ = ['IMAGE_RECIPES', 'VIDEO_RECIPES', 'AnyRecipe', 'Schedule', 'Recipe', 'ImageRecipe', 'VideoRecipe', 'choose_recipe',
            'as_json']
 
-# %% ../../nbs/reference/recipes.ipynb #25859d0e
+# %% ../../nbs/reference/recipes.ipynb #ddf1a80a
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import partial
@@ -32,6 +32,8 @@ from wsod_explore.training.evidence import (
     clicks_spread,
     flood_filled,
     name_of,
+    prediction_affinity,
+    prediction_crf,
     prediction_pixels,
     prediction_superpixels,
 )
@@ -75,6 +77,12 @@ class Recipe:
     seed: int = 0
 
 # %% ../../nbs/reference/recipes.ipynb #9fa5aeb2
+_QUICK_LOSS = MFNetLoss(
+    threshold=0.5, margin=0.3, dilations=(1, 2, 4), least_agreement=0.7, vouching=0.7, overlap=1, gated_crf=3
+)
+_FINER: dict[str, Any] = {"name": "best", "size": 448, "label_encoder_size": 448, "map_size": 128}
+
+
 @dataclass(frozen=True, kw_only=True)
 class ImageRecipe(Recipe):
     "How to train MFNet. It gets one directive filter for each of `labels`."
@@ -87,10 +95,8 @@ class ImageRecipe(Recipe):
     architecture: ImageArchitecture = ImageArchitecture(
         (32, 16), 1, (32,), nonlinear=True, neck=64, detail_widths=(16, 16)
     )
-    loss: Callable[..., dict[str, Tensor]] = MFNetLoss(
-        threshold=0.5, margin=0.3, dilations=(1, 2, 4), gated_crf=0.3, least_agreement=0.6
-    )
-    rounds: tuple[Schedule, ...] = (Schedule(4),)
+    loss: Callable[..., dict[str, Tensor]] = _QUICK_LOSS
+    rounds: tuple[Schedule, ...] = (Schedule(3),)
 
     def __post_init__(self) -> None:
         if not self.labels or not self.rounds:
@@ -102,6 +108,12 @@ class ImageRecipe(Recipe):
 _MFNET_ROUND = Schedule(10, batch_size=25, learning_rate=3e-6, decay=0, warmup=0, weight_decay=5e-4)
 IMAGE_RECIPES = {
     "quick": ImageRecipe(),
+    "best": ImageRecipe(
+        **_FINER,
+        loss=replace(_QUICK_LOSS, gated_crf=4),
+        relabels=(prediction_crf, prediction_affinity),
+        rounds=(Schedule(4), Schedule(4)),
+    ),
     "paper": ImageRecipe(
         name="paper",
         encoder="densenet169.tv_in1k",
@@ -120,6 +132,11 @@ IMAGE_RECIPES = {
 }
 
 # %% ../../nbs/reference/recipes.ipynb #8378ef07
+_QUICK_WEIGHTS = LossWeights(
+    smoothness=0, side_smoothness=0, side_bce=0.2, edge=0.2, gated_crf=1, gated_crf_scale=1, overlap=1
+)
+
+
 @dataclass(frozen=True, kw_only=True)
 class VideoRecipe(Recipe):
     "How to train the video model: single frames without the temporal module, then groups of `frames` with it."
@@ -131,12 +148,9 @@ class VideoRecipe(Recipe):
     motion_size: int = 168  # the side at which the encoder sees the flow picture
     frames: int = 4
     architecture: VideoArchitecture = LIGHT_ARCHITECTURE
-    loss: Callable[..., dict[str, Tensor]] = partial(
-        video_loss,
-        weights=LossWeights(smoothness=0, side_smoothness=0, side_bce=0.2, edge=0.2, gated_crf=0.05, gated_crf_scale=1),
-    )
-    pretraining: Schedule = Schedule(3)
-    finetuning: Schedule = Schedule(2, batch_size=4, learning_rate=1e-3)
+    loss: Callable[..., dict[str, Tensor]] = partial(video_loss, weights=_QUICK_WEIGHTS)
+    pretraining: Schedule = Schedule(2, learning_rate=8e-3)
+    finetuning: Schedule = Schedule(1, batch_size=4, learning_rate=2e-3)
     pretrained_share: float = 0.1  # In fine-tuning, everything but the temporal module learns this much slower.
 
     def __post_init__(self) -> None:
@@ -146,6 +160,12 @@ class VideoRecipe(Recipe):
 
 VIDEO_RECIPES = {
     "quick": VideoRecipe(),
+    "best": VideoRecipe(
+        **_FINER,
+        motion_size=224,
+        pretraining=Schedule(3, learning_rate=8e-3),
+        finetuning=Schedule(2, batch_size=4, learning_rate=2e-3),
+    ),
     "paper": VideoRecipe(
         name="paper",
         encoder="t2t_vit_t_14",

@@ -6,7 +6,7 @@
 __all__ = ['IMAGE_BASE', 'VIDEO_BASE', 'STUDIES', 'direct_loss', 'dual_loss', 'attention_pixels', 'attention_superpixels',
            'Study']
 
-# %% ../../nbs/reference/studies.ipynb #a73da889
+# %% ../../nbs/reference/studies.ipynb #e7fa62cb
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,11 +20,12 @@ from ..labels.pamr import pixel_label
 from ..labels.seeds import Map
 from ..labels.superpixels import superpixel_label
 from ..losses.mfnet import MFNetLoss, filter_loss, self_supervision_loss
+from ..losses.points import video_loss
 from ..models.mfnet import MFNetOutput
 from .evidence import Evidence, cam_pixels, cam_superpixels, clicks_spread, flood_filled
 from .recipes import IMAGE_RECIPES, VIDEO_RECIPES, ImageRecipe, VideoRecipe
 
-# %% ../../nbs/reference/studies.ipynb #59679bf4
+# %% ../../nbs/reference/studies.ipynb #2ff48a5d
 IMAGE_BASE = replace(
     IMAGE_RECIPES["quick"],
     name="ablation",
@@ -32,7 +33,7 @@ IMAGE_BASE = replace(
     loss=MFNetLoss(dilations=(1, 2, 4, 8)),
     refine=False,
 )
-VIDEO_BASE = replace(VIDEO_RECIPES["quick"], name="ablation", label=flood_filled, refine=False)
+VIDEO_BASE = replace(VIDEO_RECIPES["quick"], name="ablation", label=flood_filled, loss=video_loss, refine=False)
 
 # %% ../../nbs/reference/studies.ipynb #d67eb9c4
 _COMBINATIONS: dict[str, Callable[[Tensor], Tensor]] = {
