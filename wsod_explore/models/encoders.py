@@ -24,7 +24,7 @@ DEFAULT_ENCODER = "vit_small_patch14_reg4_dinov2.lvd142m"
 def create_backbone(name: str, pretrained: bool = True, **options: Any) -> Any:
     "The timm model called `name`, with its pretrained weights unless told otherwise."
     try:
-        config = timm.models.get_pretrained_cfg(name, allow_unregistered=False)
+        config: Any = timm.models.get_pretrained_cfg(name, allow_unregistered=False)
     except RuntimeError as error:
         raise WsodError(f"timm has no model '{name}'. `timm.list_pretrained()` lists the names.") from error
     if not pretrained:

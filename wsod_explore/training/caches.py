@@ -24,7 +24,7 @@ from ..files import atomic_write
 from ..settings import read_settings
 
 # %% ../../nbs/reference/caches.ipynb #1193ce25
-_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 
 
 def _is_library(thing: Any) -> bool:

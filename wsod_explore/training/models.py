@@ -162,15 +162,25 @@ class VideoModel(SaliencyModel):
         remove_camera: bool,
         **sizes: Any,
     ) -> None:
-        motion = {"motion_size": motion_size, "frames": frames, "flow": flow, "remove_camera": remove_camera}
+        motion: dict[str, Any] = {
+            "motion_size": motion_size,
+            "frames": frames,
+            "flow": flow,
+            "remove_camera": remove_camera,
+        }
         super().__init__(encoder, architecture=asdict(architecture), **motion, **sizes)
         self.motion_size, self.frames, self.flow, self.remove_camera = motion_size, frames, flow, remove_camera
         grids = [(-(-self.size // stride),) * 2 for stride in encoder.strides]
         self.net = VideoNet(encoder.channels, grids, architecture)
 
     def forward(self, batch: Batch) -> DecoderOutput:
+        finetuning = batch["images"].shape[1] > 1
+        if finetuning:  # Keep the statistics of pre-training, which saw far more varied pictures.
+            for module in self.modules():
+                if isinstance(module, nn.BatchNorm2d):
+                    module.eval()
         with fast_precision(self.device):
-            temporal = batch["images"].shape[1] > 1 or self.frames == 1
+            temporal = finetuning or self.frames == 1
             return self.net(self.levels(batch, "photo"), self.levels(batch, "motion"), batch["images"], temporal)
 
     def fuse_frames(self, photos: Iterable[PhotoLike], motions: Iterable[Photo] | None = None) -> Iterator[FusedFrame]:
@@ -227,7 +237,7 @@ def build_model(task: str, encoder: Encoder, spec: Mapping[str, Any]) -> Any:
     model = kind(**{**spec, "encoder": encoder, "architecture": architecture})
     for module in model.net.modules():
         if isinstance(module, nn.Conv2d):
-            module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            module.to(memory_format=torch.channels_last)
     return model.to(default_device()).eval()
 
 

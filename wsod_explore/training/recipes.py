@@ -146,6 +146,7 @@ class VideoRecipe(Recipe):
     flow: str = "dis"
     remove_camera: bool = True
     motion_size: int = 168  # the side at which the encoder sees the flow picture
+    borrowed_motion: float = 0.5  # the share of stills that get a random video frame's flow
     frames: int = 4
     architecture: VideoArchitecture = LIGHT_ARCHITECTURE
     loss: Callable[..., dict[str, Tensor]] = partial(video_loss, weights=_QUICK_WEIGHTS)
@@ -164,7 +165,6 @@ VIDEO_RECIPES = {
         **_FINER,
         motion_size=224,
         pretraining=Schedule(3, learning_rate=8e-3),
-        finetuning=Schedule(2, batch_size=4, learning_rate=2e-3),
     ),
     "paper": VideoRecipe(
         name="paper",
@@ -176,6 +176,7 @@ VIDEO_RECIPES = {
         refine=False,
         label=flood_filled,
         remove_camera=False,
+        borrowed_motion=0,
         architecture=PAPER_ARCHITECTURE,
         loss=video_loss,
         pretraining=Schedule(20, batch_size=48, learning_rate=1e-4, warmup=0),
