@@ -10,7 +10,6 @@ from benchmarks.splits import photo_split
 from wsod_explore.losses.mfnet import MFNetLoss
 from wsod_explore.metrics.tables import score_benchmark
 from wsod_explore.settings import shipped
-from wsod_explore.training.features import FeatureStore
 from wsod_explore.training.image import train_image
 from wsod_explore.training.recipes import IMAGE_RECIPES, ImageRecipe, Schedule
 from wsod_explore.training.studies import IMAGE_BASE
@@ -18,7 +17,7 @@ from wsod_explore.training.studies import IMAGE_BASE
 
 def rungs() -> dict[str, ImageRecipe]:
     "Recipes in which each adds one idea to the one before."
-    quick, best = IMAGE_RECIPES["quick"], IMAGE_RECIPES["best"]
+    quick = IMAGE_RECIPES["quick"]
     assert isinstance(quick.loss, MFNetLoss)
     plain = replace(quick.loss, margin=0, least_agreement=0, vouching=None, overlap=0, gated_crf=0)
     ladder = {"the paper's labels and loss": IMAGE_BASE}
@@ -30,9 +29,8 @@ def rungs() -> dict[str, ImageRecipe]:
     }.items():
         plain = replace(plain, **{name: getattr(quick.loss, name) for name in names})
         ladder[title] = replace(recipe, loss=plain)
-    ladder |= {"+ PAMR on the prediction (quick)": quick, "+ 448 pixels": best}
-    ladder = {title: replace(recipe, rounds=(Schedule(2),)) for title, recipe in ladder.items()}
-    return ladder | {"+ a second round (best)": replace(best, rounds=(Schedule(2),) * 2)}
+    ladder["+ PAMR on the prediction (quick)"] = quick
+    return {title: replace(recipe, rounds=(Schedule(2),)) for title, recipe in ladder.items()}
 
 
 def main(runs: Path) -> None:
@@ -40,7 +38,7 @@ def main(runs: Path) -> None:
     rows = []
     for number, (title, recipe) in enumerate(rungs().items()):
         model = train_image(photos, runs / str(number), recipe, overwrite=True, quiet=True)
-        model.store = FeatureStore(recipe.encoder, model.encoder)
+        model.cache_features()
         scores = score_benchmark(model, tuning, weighted=False).as_dict()
         rows.append({"recipe": title} | {name: round(scores[name], 4) for name in ("s_measure", "f_adaptive", "mae")})
         print(rows[-1], flush=True)

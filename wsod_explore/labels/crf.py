@@ -72,7 +72,7 @@ def _simplices(points: Points, axis_keys: np.ndarray) -> tuple[np.ndarray, np.nd
 
 
 class Lattice:
-    "A Gaussian blur of width 1 among scattered points, on the permutohedral lattice (Adams et al. 2010)."
+    "A Gaussian blur of width 1 among scattered points, on the permutohedral lattice."
 
     def __init__(self, points: Points) -> None:
         # A corner's key is a random linear hash of its coordinates, so a step along an axis adds a constant to it.

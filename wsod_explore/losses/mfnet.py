@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['filter_loss', 'self_supervision_loss', 'guidance', 'MFNetLoss']
 
-# %% ../../nbs/2_image_labels/08_mfnet_losses.ipynb #985a26f9
+# %% ../../nbs/2_image_labels/08_mfnet_losses.ipynb #69b7aa03
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from ..data.tensors import Images, Maps
 from ..labels.pamr import DILATIONS, divide_by_maximum, pamr
 from .points import Loss, gated_crf_loss, partial_bce
-from .selection import Labels, agreement, overlap_loss, vouched_target
+from .selection import Labels, distrust, overlap_loss, vouched_target
 from ..models.mfnet import MFNetOutput
 
 # %% ../../nbs/2_image_labels/08_mfnet_losses.ipynb #b5333a18
@@ -60,7 +60,7 @@ class MFNetLoss:
 
     def __call__(self, output: MFNetOutput, images: Images, labels: Labels) -> dict[str, Loss]:
         if self.least_agreement:
-            labels = torch.where(agreement(labels) >= self.least_agreement, labels, torch.nan)
+            labels = distrust(labels, self.least_agreement)
         pairs = zip(output.filters, labels.split(1, dim=1), strict=True)
         terms = {f"filter_{number}": filter_loss(logits, label) for number, (logits, label) in enumerate(pairs, 1)}
         target = guidance(output.filters, images, self.threshold, self.margin, self.dilations)

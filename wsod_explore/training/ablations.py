@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ablate', 'saved_ablation', 'beside_the_paper']
 
-# %% ../../nbs/reference/ablations.ipynb #95408109
+# %% ../../nbs/reference/ablations.ipynb #3bf6de99
 import json
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -27,7 +27,6 @@ from ..metrics.published import published_table
 from ..metrics.tables import score_benchmark
 from ..settings import shipped
 from .caches import fingerprint
-from .features import FeatureStore
 from .image import train_image
 from .models import ImageModel, load_model
 from .recipes import ImageRecipe, VideoRecipe
@@ -69,8 +68,7 @@ def _score(run: Run, benchmark: Benchmark, key: str, part: int | None) -> dict[s
     name = f"scores-{fingerprint(key, part)}.json"
     if not (run.folder / name).exists():
         model = load_model(run.folder)
-        if not model.stores_encoder:
-            model.store = FeatureStore(model.encoder.name, model.encoder)
+        model.cache_features()
         run.write_json(name, score_benchmark(model if part is None else _Filter(model, part), benchmark).as_dict())
     return json.loads((run.folder / name).read_bytes())
 
@@ -118,6 +116,8 @@ def saved_ablation(study: str) -> pd.DataFrame:
     "The rows that `ablate` returned on real data, as shipped with the kit."
     _study(study)
     rows = pd.read_csv(shipped("datasets") / "measured" / "ablations.csv", dtype={"row": str})
+    if study not in set(rows["study"]):
+        raise WsodError(f"The kit ships no rows for '{study}'. Run it with `ablate`.")
     return rows[rows["study"] == study]
 
 
@@ -126,6 +126,7 @@ def beside_the_paper(rows: pd.DataFrame) -> pd.DataFrame:
     plan, dataset = _study(rows["study"].iloc[0]), rows["dataset"].iloc[0]
     quoted = published_table(*plan.published) if plan.published else pd.DataFrame(columns=["row", "method", "dataset"])
     measures = [name for name in MEASURES if name in quoted] or ["s_measure", "f_max", "mae"]
+    measures.sort(key=lambda name: name == "mae")
     same_set = quoted[[dataset.startswith(name) for name in quoted["dataset"]]] if len(quoted) else quoted
     grouped, columns = rows.groupby("row", sort=False), {}
     for name in measures:

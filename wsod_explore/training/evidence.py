@@ -5,15 +5,16 @@
 # %% auto #0
 __all__ = ['LabelMaker', 'LABEL_SIDE', 'ShotLabelMaker', 'CamSource', 'Evidence', 'as_label', 'name_of', 'cam_pixels',
            'cam_superpixels', 'prediction_pixels', 'prediction_superpixels', 'cam_affinity', 'attention_affinity',
-           'prediction_crf', 'prediction_affinity', 'Shot', 'flood_filled', 'clicks_spread']
+           'prediction_crf', 'prediction_affinity', 'Shot', 'flood_filled', 'clicks_spread', 'clicks_on_prediction']
 
-# %% ../../nbs/reference/evidence.ipynb #79ed1d52
+# %% ../../nbs/reference/evidence.ipynb #a1ee5841
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 
@@ -93,9 +94,11 @@ class Evidence:
 
     @cached_property
     def prediction(self) -> Map:
-        "What the previous round's model predicts."
+        "What the previous round's model predicts, or a video recipe's teacher."
         if self._teacher is None:
-            raise WsodError("The first round has no prediction. Put this label maker in the recipe's `relabels`.")
+            raise WsodError(
+                "No model has predicted yet. Put this label maker in `relabels`, or give a video recipe a `teacher`."
+            )
         return self._teacher.predict(self.photo)
 
 
@@ -190,3 +193,15 @@ def clicks_spread(shot: Shot) -> list[Map]:
     features = torch.cat([frame.features for frame in shot.frames])
     attention = shot.frames[0].attention if len(shot.frames) == 1 else None
     return spread_clicks([frame.photo for frame in shot.frames], features, shot.points, shot.flows, attention)
+
+# %% ../../nbs/reference/evidence.ipynb #5429849e
+def clicks_on_prediction(shot: Shot) -> list[Map]:
+    "For a still, the teacher's regions that hold a click. For a clip, or if it misses a click, `clicks_spread`."
+    clicks = shot.points[0]
+    if len(shot.frames) == 1 and clicks and len(clicks.foreground):
+        prediction = shot.frames[0].prediction
+        _, regions = cv2.connectedComponents((prediction > 0.1).astype(np.uint8))
+        columns, rows = clicks.foreground.T
+        if (prediction[rows, columns] > 0.5).all():
+            return [prediction * np.isin(regions, regions[rows, columns])]
+    return clicks_spread(shot)

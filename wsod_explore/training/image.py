@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['train_image']
 
-# %% ../../nbs/2_image_labels/09_training.ipynb #9a6163bf
+# %% ../../nbs/2_image_labels/09_training.ipynb #a23304f7
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -81,6 +82,7 @@ def train_image(
     recipe = choose_recipe(recipe, IMAGE_RECIPES)
     job = Job(out, recipe, validation, callbacks, overwrite, quiet)
     paths, start = training_photos(photos), starting_model(start_from, "image")
+    job.recipe = recipe = replace(recipe, rounds=tuple(schedule.covering(len(paths)) for schedule in recipe.rounds))
     names = [name_of(maker) for maker in recipe.labels]
     model = new_model("image", recipe, start, recipe.seed, label_names=names)
     store = label_store(recipe, model)

@@ -71,6 +71,11 @@ class SaliencyModel(nn.Module):
             raise WsodError("These weights belong to another model. Keep each weights file with its own run.json.")
         self.load_state_dict(weights, strict=False)
 
+    def cache_features(self) -> None:
+        "Predict from cached features from now on, if the encoder is the hub's own and frozen."
+        if not self.stores_encoder:
+            self.store = FeatureStore(self.encoder.name, self.encoder)
+
     def levels(self, batch: Batch, name: str) -> list[Features]:
         "The three levels for `name` in a training batch, with any leading axes kept."
         if name in batch:

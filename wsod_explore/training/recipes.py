@@ -6,7 +6,8 @@
 __all__ = ['IMAGE_RECIPES', 'VIDEO_RECIPES', 'AnyRecipe', 'Schedule', 'Recipe', 'ImageRecipe', 'VideoRecipe', 'choose_recipe',
            'as_json']
 
-# %% ../../nbs/reference/recipes.ipynb #ddf1a80a
+# %% ../../nbs/reference/recipes.ipynb #0785a657
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import partial
@@ -29,6 +30,7 @@ from wsod_explore.training.evidence import (
     cam_affinity,
     cam_pixels,
     cam_superpixels,
+    clicks_on_prediction,
     clicks_spread,
     flood_filled,
     name_of,
@@ -49,10 +51,16 @@ class Schedule:
     decay: float = 0.9
     warmup: int = 20
     weight_decay: float = 0.0
+    least_steps: int = 0  # A small data set gets more epochs, to reach this many steps.
 
     def __post_init__(self) -> None:
         if self.epochs < 1 or self.batch_size < 1 or not self.learning_rate > 0:
             raise WsodError(f"Cannot train with {self}. Epochs, batch size and learning rate must be above 0.")
+
+    def covering(self, samples: int) -> "Schedule":
+        "This schedule, with enough epochs over `samples` to take `least_steps`."
+        steps = max(1, math.ceil(samples / self.batch_size))
+        return replace(self, epochs=max(self.epochs, math.ceil(self.least_steps / steps)))
 
     def rate_at(self, step: int, steps: int) -> float:
         return (
@@ -96,7 +104,7 @@ class ImageRecipe(Recipe):
         (32, 16), 1, (32,), nonlinear=True, neck=64, detail_widths=(16, 16)
     )
     loss: Callable[..., dict[str, Tensor]] = _QUICK_LOSS
-    rounds: tuple[Schedule, ...] = (Schedule(3),)
+    rounds: tuple[Schedule, ...] = (Schedule(3, least_steps=150),)
 
     def __post_init__(self) -> None:
         if not self.labels or not self.rounds:
@@ -112,7 +120,7 @@ IMAGE_RECIPES = {
         **_FINER,
         loss=replace(_QUICK_LOSS, gated_crf=4),
         relabels=(prediction_crf, prediction_affinity),
-        rounds=(Schedule(4), Schedule(4)),
+        rounds=(Schedule(4, least_steps=150),) * 2,
     ),
     "paper": ImageRecipe(
         name="paper",
@@ -142,6 +150,7 @@ class VideoRecipe(Recipe):
     "How to train the video model: single frames without the temporal module, then groups of `frames` with it."
 
     label: ShotLabelMaker = clicks_spread
+    teacher: str | Path | None = None  # an image run, or "shipped", whose predictions the label maker may use
     click_every: int = 1  # Use the clicks of every nth frame only.
     flow: str = "dis"
     remove_camera: bool = True
@@ -150,8 +159,8 @@ class VideoRecipe(Recipe):
     frames: int = 4
     architecture: VideoArchitecture = LIGHT_ARCHITECTURE
     loss: Callable[..., dict[str, Tensor]] = partial(video_loss, weights=_QUICK_WEIGHTS)
-    pretraining: Schedule = Schedule(2, learning_rate=8e-3)
-    finetuning: Schedule = Schedule(1, batch_size=4, learning_rate=2e-3)
+    pretraining: Schedule = Schedule(2, learning_rate=8e-3, least_steps=100)
+    finetuning: Schedule = Schedule(1, batch_size=4, learning_rate=2e-3, least_steps=10)
     pretrained_share: float = 0.1  # In fine-tuning, everything but the temporal module learns this much slower.
 
     def __post_init__(self) -> None:
@@ -163,8 +172,10 @@ VIDEO_RECIPES = {
     "quick": VideoRecipe(),
     "best": VideoRecipe(
         **_FINER,
+        label=clicks_on_prediction,
+        teacher="shipped",
         motion_size=224,
-        pretraining=Schedule(3, learning_rate=8e-3),
+        pretraining=Schedule(3, learning_rate=8e-3, least_steps=100),
     ),
     "paper": VideoRecipe(
         name="paper",

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SHOT_FRAMES', 'Piece', 'shot_ranges', 'pieces', 'ShotPreparer']
 
-# %% ../../nbs/reference/shots.ipynb #860cbbae
+# %% ../../nbs/reference/shots.ipynb #4f1eab55
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
@@ -28,7 +28,7 @@ from .caches import cache_entry, fingerprint
 from .evidence import Evidence, Shot, as_label, name_of
 from .features import shrink, working_photo
 from .models import VideoModel
-from .preparation import Sample, encoder_entries, label_store, picture_entry
+from .preparation import Sample, encoder_entries, label_store, picture_entry, starting_model
 from .recipes import VideoRecipe
 
 # %% ../../nbs/reference/shots.ipynb #bdc89e68
@@ -88,7 +88,11 @@ class ShotPreparer:
 
     def __init__(self, recipe: VideoRecipe, model: VideoModel) -> None:
         self.recipe, self.model, self.store = recipe, model, label_store(recipe, model)
-        self.key = fingerprint(recipe.label, self.store.key, recipe.label_encoder_size, model.map_size)
+        self.teacher = starting_model(recipe.teacher, "image")
+        if self.teacher:
+            self.teacher.cache_features()
+        taught = self.teacher and (self.teacher.spec, self.teacher.weights())
+        self.key = fingerprint(recipe.label, self.store.key, recipe.label_encoder_size, model.map_size, taught)
 
     def shot(self, piece: Piece) -> Shot | None:
         size = piece.photos[0].shape[:2]
@@ -99,7 +103,9 @@ class ShotPreparer:
             return None
         points = [clicks.resized(piece.source.clip.size, size) if clicks else None for clicks in clicked]
         edges = [resize_array(read_map(file), size) / np.float32(255) for file in piece.edge_files]
-        frames = [Evidence(photo, self.store, self.recipe.label_encoder_size) for photo in piece.photos]
+        frames = [
+            Evidence(photo, self.store, self.recipe.label_encoder_size, teacher=self.teacher) for photo in piece.photos
+        ]
         return Shot(
             frames, points, _flows(piece, self.model.flow), edges or [edge_map(photo) for photo in piece.photos]
         )

@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['MOST_TRIMMED', 'Clips', 'augment', 'groups_of', 'with_motion_of', 'train_video']
 
-# %% ../../nbs/3_video_points/12_training.ipynb #4fbe2bc4
+# %% ../../nbs/3_video_points/12_training.ipynb #61f73c22
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -155,6 +156,11 @@ def train_video(
     finetuning = 1 < model.frames <= max(map(len, shots))
     if not finetuning:  # Nothing can teach it to relate frames, so it will not try to.
         model.frames = model.spec["frames"] = 1
+    job.recipe = recipe = replace(
+        recipe,
+        pretraining=recipe.pretraining.covering(len(frames)),
+        finetuning=recipe.finetuning.covering(len(frames) // model.frames),
+    )
     data = {"frames": len(frames), "points": "simulated" if any(source.simulated for source in sources) else "given"}
     with job.training(
         model, recipe.pretraining.epochs + recipe.finetuning.epochs * finetuning, frames, data
