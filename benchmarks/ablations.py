@@ -6,22 +6,25 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmarks.splits import clip_split, photo_split
+from benchmarks.splits import photo_split
 from wsod_explore.data.benchmarks import open_benchmark
+from wsod_explore.data.training_sets import benchmark_clips
 from wsod_explore.metrics.measures import MEASURES
 from wsod_explore.settings import read_settings, shipped
 from wsod_explore.training.ablations import ablate
-from wsod_explore.training.recipes import Schedule
-from wsod_explore.training.studies import IMAGE_BASE, STUDIES, VIDEO_BASE
+from wsod_explore.training.studies import STUDIES
+
+SCORED_FRAMES = 24
 
 
 def run_study(study: str, runs: Path) -> pd.DataFrame:
-    "Three seeds of one study, on a schedule short enough for all of them to fit in an hour on two cores."
+    "Three seeds of one study. Video studies train on clips alone, and score the start of each validation clip."
+    data = read_settings().data
     if study.startswith("mfnet"):
-        test = open_benchmark(read_settings().data / "DUTS-TE")
-        return ablate(study, photo_split()[0], test, runs, replace(IMAGE_BASE, rounds=(Schedule(1),)), quiet=True)
-    base = replace(VIDEO_BASE, pretraining=Schedule(1, 4, 5e-3), finetuning=Schedule(1, 4, 2e-3))
-    return ablate(study, *clip_split(), runs, base, quiet=True)
+        return ablate(study, photo_split()[0], data / "DUTS-TE", runs, quiet=True)
+    training, test = (open_benchmark(data / "DAVIS", split) for split in ("train", "val"))
+    test = replace(test, examples=[example for clip in test.clips.values() for example in clip[:SCORED_FRAMES]])
+    return ablate(study, list(benchmark_clips(training)), test, runs, quiet=True)
 
 
 def main(runs: Path, studies: list[str]) -> None:
