@@ -18,6 +18,7 @@ from benchmarks.scaling import brightness
 from wsod_explore.data.training_sets import clicked_clips
 from wsod_explore.models.encoders import load_encoder
 from wsod_explore.training import models
+from wsod_explore.training.augmentation import Batch
 from wsod_explore.training.evidence import flood_filled
 from wsod_explore.training.image import train_image
 from wsod_explore.training.loop import Stage
@@ -47,7 +48,7 @@ class StepTimer(Callback):
             raise CancelFitException
 
 
-def _plain_step(bench: Bench, model: Any, stage: Stage, batch: models.Batch) -> Cost:
+def _plain_step(bench: Bench, model: Any, stage: Stage, batch: Batch) -> Cost:
     "The same network in fp32 and channels first, with the authors' losses and unfused Adam, on a loaded batch."
     for parameter in model.train().parameters():
         parameter.data, parameter.grad = parameter.data.contiguous(), None

@@ -1,8 +1,9 @@
-"The Triton kernels, run in Triton's interpreter and compiled for a GPU, but never run on one."
+"The Triton kernels, run in Triton's interpreter and compiled for a GPU. tests/test_gpu.py runs them on one."
 
 import os
 import subprocess
 import sys
+from functools import partial
 from importlib.util import find_spec
 
 import pytest
@@ -15,7 +16,7 @@ from wsod_explore.models.kernel_switch import use_triton
 needs_triton = pytest.mark.skipif(not find_spec("triton"), reason="Triton is not installed")
 
 
-def compare_with_the_lessons():
+def compare_with_the_lessons(device="cpu"):
     "Send the public functions to the kernels, at sizes that are tiny, narrow, and longer than a block."
     from unittest.mock import patch
 
@@ -30,8 +31,9 @@ def compare_with_the_lessons():
     torch.manual_seed(0)
     for batch, size, *settings in [(1, (1, 1), [1], 1), (1, (7, 3), pamr.DILATIONS, 5), (2, (13, 23), [1, 3], 2)]:
         images = (0.5 + 0.05 * torch.rand(batch, 3, *size)).contiguous(memory_format=torch.channels_last)
-        arguments = images, torch.rand(batch, batch, *size), *settings
-        expected = results(*arguments)
+        arguments = images.to(device), torch.rand(batch, batch, *size).to(device), *settings
+        with patch.dict(os.environ, WSOD_KERNELS="torch"):
+            expected = results(*arguments)
         with patch.object(pamr, "use_triton", return_value=True), patch.object(points, "use_triton", return_value=True):
             torch.testing.assert_close(results(*arguments), expected, atol=1e-5, rtol=1e-4)
     assert sys.modules["wsod_explore.models.kernels"]._jit.cache_info().currsize == 3
@@ -64,15 +66,13 @@ def test_kernels_compile_for_an_h100(name, tmp_path, monkeypatch):
     assert triton.compile(source, GPUTarget("cuda", 90, 32)).asm["cubin"]
 
 
-def test_kernels_are_off_unless_asked_for(monkeypatch):
+def test_kernels_are_for_a_gpu_that_has_triton_unless_switched_off(monkeypatch):
     monkeypatch.delenv("WSOD_KERNELS", raising=False)
+    for runs in (False, True):
+        monkeypatch.setattr(kernel_switch, "_triton_runs", partial(bool, runs))
+        assert use_triton("cuda") == runs and not use_triton("cpu")
+    monkeypatch.setenv("WSOD_KERNELS", "torch")
     assert not use_triton("cuda")
-    monkeypatch.setenv("WSOD_KERNELS", "triton")
-    monkeypatch.setattr(kernel_switch, "find_spec", lambda name: True)
-    assert use_triton("cuda") and not use_triton("cpu")
-    monkeypatch.setattr(kernel_switch, "find_spec", lambda name: None)
-    with pytest.raises(WsodError, match="not installed"):
-        use_triton("cuda")
     monkeypatch.setenv("WSOD_KERNELS", "trition")
     with pytest.raises(WsodError, match="'torch' or 'triton'"):
         use_triton("cpu")

@@ -94,7 +94,7 @@ def fast_precision(device: torch.device) -> Iterator[None]:
     "Compute in bfloat16 inside this block, if `device` is faster with it."
     with ExitStack() as stack:
         if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
-            stack.enter_context(torch.autocast("cuda", torch.bfloat16))
+            stack.enter_context(torch.autocast("cuda", torch.bfloat16, cache_enabled=False))  # as graphs need
         elif device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
             stack.enter_context(torch.autocast("cpu", torch.bfloat16))
             stack.enter_context(_HeadByHead())

@@ -5,12 +5,14 @@
 # %% auto #0
 __all__ = ['LabelMaker', 'LABEL_SIDE', 'ShotLabelMaker', 'CamSource', 'Evidence', 'as_label', 'name_of', 'cam_pixels',
            'cam_superpixels', 'prediction_pixels', 'prediction_superpixels', 'cam_affinity', 'attention_affinity',
-           'prediction_crf', 'prediction_affinity', 'Shot', 'flood_filled', 'clicks_spread', 'clicks_on_prediction']
+           'prediction_crf', 'closer_crf', 'closer_prediction', 'prediction_affinity', 'Shot', 'flood_filled',
+           'clicks_spread', 'clicks_on_prediction']
 
-# %% ../../nbs/reference/evidence.ipynb #a1ee5841
+# %% ../../nbs/reference/evidence.ipynb #e701a582
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +28,14 @@ from ..errors import WsodError
 from ..labels.affinity import affinity_label, attention_seed, snap_to_edges
 from ..labels.cam import class_activation_map
 from ..labels.click_spreading import spread_clicks
+from ..labels.closer_look import closer_look, second_opinion
 from ..labels.flood_fill import flood_fill
 from ..labels.pamr import pixel_label
 from ..labels.seeds import Map
 from ..labels.superpixels import superpixel_label
 from ..models.classifier import Classifier, load_classifier
 from ..models.encoders import Features, ViTEncoder
+from ..models.graphs import Replays
 from .caches import cache_entry, fingerprint
 from .features import FeatureStore, load_entry, shrink
 
@@ -49,10 +53,17 @@ class CamSource:
         classifier = self.source if isinstance(self.source, Classifier) else load_classifier(self.source)
         return classifier.eval().to(default_device())
 
+    @cached_property
+    def _replayed(self) -> Classifier:
+        "The classifier, with a CUDA graph for each size of view."
+        replayed: Any = copy(self.classifier)
+        replayed.features = partial(Replays(), self.classifier, self.classifier.features)
+        return replayed
+
     def __call__(self, photo: Photo) -> Maps:
         def compute() -> np.ndarray:
             with fast_precision(default_device()):
-                return class_activation_map(self.classifier, as_images([photo]), self.scales, self.mirror).numpy()
+                return class_activation_map(self._replayed, as_images([photo]), self.scales, self.mirror).numpy()
 
         return load_entry(cache_entry("cams", fingerprint(self.key, photo), compute))
 
@@ -95,11 +106,20 @@ class Evidence:
     @cached_property
     def prediction(self) -> Map:
         "What the previous round's model predicts, or a video recipe's teacher."
+        return self.predict(self.photo)
+
+    def predict(self, photo: Photo) -> Map:
+        "What that model predicts for any other picture, such as a crop of this one."
         if self._teacher is None:
             raise WsodError(
                 "No model has predicted yet. Put this label maker in `relabels`, or give a video recipe a `teacher`."
             )
-        return self._teacher.predict(self.photo)
+        return self._teacher.predict(photo)
+
+    @cached_property
+    def closer_prediction(self) -> Map:
+        "The prediction, made again on a crop around the object."
+        return closer_look(self.photo, self.prediction, self.predict)
 
 
 def as_label(made: Any, maker: Any, size: Size) -> np.ndarray:
@@ -161,6 +181,16 @@ def prediction_crf(evidence: Evidence) -> Map:
     return snap_to_edges(shrink(evidence.photo, LABEL_SIDE), evidence.prediction)
 
 
+def closer_crf(evidence: Evidence) -> Map:
+    "The closer prediction, snapped to colour edges."
+    return snap_to_edges(evidence.photo, evidence.closer_prediction)
+
+
+def closer_prediction(evidence: Evidence) -> Map:
+    "The closer prediction as it is."
+    return evidence.closer_prediction
+
+
 def prediction_affinity(evidence: Evidence) -> Map:
     "The prediction, spread over token affinity."
     seed = torch.from_numpy(evidence.prediction)[None, None]
@@ -196,12 +226,13 @@ def clicks_spread(shot: Shot) -> list[Map]:
 
 # %% ../../nbs/reference/evidence.ipynb #5429849e
 def clicks_on_prediction(shot: Shot) -> list[Map]:
-    "For a still, the teacher's regions that hold a click. For a clip, or if it misses a click, `clicks_spread`."
+    "For a still, the teacher's regions that hold a click. Otherwise its closer look at `clicks_spread`, averaged in."
     clicks = shot.points[0]
     if len(shot.frames) == 1 and clicks and len(clicks.foreground):
-        prediction = shot.frames[0].prediction
+        prediction = shot.frames[0].closer_prediction
         _, regions = cv2.connectedComponents((prediction > 0.1).astype(np.uint8))
         columns, rows = clicks.foreground.T
         if (prediction[rows, columns] > 0.5).all():
-            return [prediction * np.isin(regions, regions[rows, columns])]
-    return clicks_spread(shot)
+            return [snap_to_edges(shot.frames[0].photo, prediction * np.isin(regions, regions[rows, columns]))]
+    pairs = zip(shot.frames, clicks_spread(shot), strict=True)
+    return [second_opinion(frame.photo, label, frame.predict) for frame, label in pairs]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['WORKING_SIDE', 'shrink', 'working_photo', 'FeatureStore', 'load_entry']
 
-# %% ../../nbs/reference/features.ipynb #f054901b
+# %% ../../nbs/reference/features.ipynb #87ce732b
 from collections.abc import Callable
 from functools import cached_property, partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from torch import Tensor
 from ..data.photos import Photo, PhotoLike, read_photo
 from ..data.tensors import as_images, default_device, fast_precision, resize_array
 from ..models.encoders import Encoder, Features, ViTEncoder, load_encoder
+from ..models.graphs import Replays
 from .caches import cache_entry, fingerprint
 
 # %% ../../nbs/reference/features.ipynb #b083875b
@@ -38,7 +39,7 @@ class FeatureStore:
     "The cached output of a frozen encoder, given by name or as a module. A named one is loaded only if needed."
 
     def __init__(self, source: str | Encoder, loaded: Encoder | None = None) -> None:
-        self.source, self.loaded = source, loaded
+        self.source, self.loaded, self.replays = source, loaded, Replays()
         self.key = fingerprint(source, ViTEncoder.with_attention)
 
     @cached_property
@@ -48,9 +49,11 @@ class FeatureStore:
 
     @torch.no_grad()
     def _encode(self, photo: Photo, size: int) -> list[np.ndarray]:
-        device = self.encoder.mean.device
+        encoder, device = self.encoder, self.encoder.mean.device
         with fast_precision(device):
-            maps = getattr(self.encoder, "with_attention", self.encoder)(as_images([photo], size).to(device))
+            maps = self.replays(
+                encoder, getattr(encoder, "with_attention", encoder), as_images([photo], size).to(device)
+            )
         return [level[0].permute(1, 2, 0).half().contiguous().cpu().numpy() for level in maps]
 
     def entries(self, photo: Photo, size: int) -> Callable[[int], Path]:

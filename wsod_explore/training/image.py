@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['train_image']
 
-# %% ../../nbs/2_image_labels/09_training.ipynb #a23304f7
+# %% ../../nbs/2_image_labels/09_training.ipynb #2f49c1e3
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,16 +19,18 @@ from ..data.benchmarks import Benchmark
 from ..data.training_sets import training_photos
 from ..files import PathLike
 from ..models.mfnet import MFNetOutput
+from .augmentation import Batch
 from .evidence import name_of
 from .features import working_photo
 from .jobs import Job
 from .loop import Stage
-from .models import Batch, ImageModel
+from .models import ImageModel
 from wsod_explore.training.preparation import (
     Labeller,
     Sample,
     encoder_entries,
     label_store,
+    learning_groups,
     load_sample,
     new_model,
     picture_entry,
@@ -50,17 +52,19 @@ def _round(number: int, model: ImageModel, recipe: ImageRecipe, samples: Sequenc
     def load(index: int, random: np.random.Generator) -> Batch:
         sample = load_sample(samples[index])
         labels = [sample.pop(f"label_{label}") for label in range(len(recipe.labels))]
-        return sample | {"labels": torch.stack(labels).float()}
+        if recipe.augmentation and recipe.encoder_learns:
+            sample |= recipe.augmentation.draw(random, flip=random.random() < 0.5)
+        return sample | {"labels": torch.stack(labels)}
 
     def loss(output: MFNetOutput, batch: Batch) -> dict[str, Tensor]:
-        return recipe.loss(output, batch["images"], batch["labels"])
+        return recipe.loss(output, batch["images"], batch["labels"].float())
 
     def preview(output: MFNetOutput, batch: Batch) -> dict[str, Tensor]:
         labels = {f"label {index}": label for index, label in enumerate(batch["labels"][0], 1)}
         return {"photo": batch["images"][0], **labels, "prediction": output.saliency[0, 0].sigmoid()}
 
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    return Stage(f"round {number + 1}", recipe.rounds[number], len(samples), load, loss, preview, [(trained, 1.0)])
+    groups = learning_groups(model, recipe)
+    return Stage(f"round {number + 1}", recipe.rounds[number], len(samples), load, loss, preview, groups)
 
 # %% ../../nbs/2_image_labels/09_training.ipynb #b2205381
 def train_image(

@@ -102,7 +102,9 @@ class Job:
         with ExitStack() as held:
             in_writer(lambda: held.enter_context(training_in(self.run, description, self.overwrite)))
             validate = None if self.validation is None else self.validate
-            trainer = Trainer(self.run, epochs, self.recipe.seed, validate, self.callbacks, self.quiet)
+            trainer = Trainer(
+                self.run, epochs, self.recipe.seed, validate, self.callbacks, self.quiet, self.recipe.loss
+            )
             state = "stopped"
             try:
                 yield trainer

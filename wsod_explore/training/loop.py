@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MOST_POINTS', 'MOST_SNAPSHOTS', 'Stage', 'StageCallback', 'ProgressReport', 'Checkpoint', 'Trainer']
 
-# %% ../../nbs/reference/loop.ipynb #18f4bed1
+# %% ../../nbs/reference/loop.ipynb #f010ea13
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -17,17 +17,21 @@ from typing import Any
 
 import numpy as np
 import torch
-from fastai.callback.core import Callback, CancelValidException, TrainEvalCallback
+from fastai.callback.core import Callback, CancelStepException, CancelValidException, TrainEvalCallback
 from fastai.data.core import DataLoaders
 from fastai.learner import Learner
 from fastai.optimizer import OptimWrapper
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.data import DataLoader, default_collate
 from tqdm.auto import tqdm
 
 from ..errors import WsodError
-from .models import Batch, SaliencyModel
+from ..models.graphs import Replays, copied, is_ours
+from ..models.kernel_switch import accelerated
+from .augmentation import Batch, ready
+from .models import SaliencyModel
 from .parallel import parallel_map
+from .preparation import Groups
 from wsod_explore.training.processes import (
     JoinedBatch,
     Part,
@@ -52,7 +56,7 @@ class Stage:
     load: Callable[[int, np.random.Generator], Batch]  # a sample by index, with the randomness to augment it
     loss: Callable[[Any, Batch], dict[str, Tensor]]  # the model's output and the batch, to named terms
     preview: Callable[[Any, Batch], dict[str, Tensor]]  # the same, to pictures by title
-    groups: Sequence[tuple[Sequence[nn.Parameter], float]]  # parameters, and their share of the learning rate
+    groups: Groups  # parameters, and their share of the learning rate
 
 # %% ../../nbs/reference/loop.ipynb #e5cdef19
 class _Batches:
@@ -94,6 +98,29 @@ class _StageLearner(Learner):
         self.part = self.dls.train.part(i)
         with nullcontext() if self.part.is_whole else PooledStatistics():
             super().one_batch(i, b)
+
+    def _set_device(self, b: Any) -> Any:
+        batch, indices = super()._set_device(b)
+        return ready(batch), indices
+
+    def _do_one_batch(self) -> None:
+        weights = [weight for group, _ in self.stage.groups for weight in group]
+        if self.replays is None or weights[0].grad is not None:
+            super()._do_one_batch()
+            return
+
+        def gradients(batch: Batch) -> Any:
+            self.opt.zero_grad()
+            terms = self.stage.loss(output := self.model(batch), batch)
+            (loss := torch.stack(list(terms.values())).sum()).backward()
+            return copied((output, terms, loss)), [weight.grad for weight in weights]
+
+        results, found = self.replays(self.model, gradients, self.xb[0])
+        self.pred, self.terms, self.loss = copied(results)
+        for weight, gradient in zip(weights, found, strict=True):
+            weight.grad = gradient
+        self._with_events(self._step, "step", CancelStepException)
+        self.opt.zero_grad()
 
     def total_loss(self, output: Any, indices: Tensor) -> Tensor:
         batch = self.xb[0]
@@ -244,10 +271,15 @@ class Checkpoint(Callback):
 @torch.no_grad()
 def _preview(model: SaliencyModel, stage: Stage) -> dict[str, np.ndarray]:
     sample = stage.load(stage.count - 1, np.random.default_rng(0))
-    batch = {name: tensor[None].to(model.device) for name, tensor in sample.items()}
+    batch = ready({name: tensor[None].to(model.device) for name, tensor in sample.items()})
     return {title: picture.float().cpu().numpy() for title, picture in stage.preview(model(batch), batch).items()}
 
-# %% ../../nbs/reference/loop.ipynb #63deca91
+# %% ../../nbs/reference/loop.ipynb #2b02ba63
+def _acts_within_a_step(callback: Callback) -> bool:
+    events = ("after_pred", "after_loss", "before_backward", "after_backward")
+    return any(event in dir(type(callback)) or event in vars(callback) for event in events)
+
+
 class Trainer:
     "Fits the stages of one run, `epochs` in all."
 
@@ -259,9 +291,11 @@ class Trainer:
         validate: Callable[[Any], dict[str, float]] | None = None,
         callbacks: Sequence[Callback] = (),
         quiet: bool = False,
+        loss: Any = None,
     ) -> None:
         self.run, self.epochs, self.seed = run, epochs, seed
         self.validate, self.callbacks, self.quiet = validate, callbacks, quiet or process_index() > 0
+        self.replayable = is_ours(loss) and process_count() == 1 and not any(map(_acts_within_a_step, callbacks))
         self.history: list[dict[str, Any]] = []
         self.points: list[dict[str, Any]] = run.progress().get("points", [])
 
@@ -295,6 +329,7 @@ class Trainer:
             loaders, model, lambda *pair: learn.total_loss(*pair), cbs=callbacks, default_cbs=False
         )
         learn.opt, learn.stage, learn.trainer, learn.status = OptimWrapper(opt=optimizer), stage, self, {}
+        learn.replays = Replays(copy=False) if self.replayable and accelerated(model.device.type) else None
         try:
             learn.fit(stage.schedule.epochs, start_epoch=checkpoint.restore(model))
         except KeyboardInterrupt:
@@ -306,4 +341,5 @@ class Trainer:
             raise
         finally:
             model.eval()
+            learn.replays = None  # They hold a step's memory.
         in_writer(partial(checkpoint.save_the_rest, interrupted=False))

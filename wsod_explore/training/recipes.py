@@ -6,7 +6,7 @@
 __all__ = ['IMAGE_RECIPES', 'VIDEO_RECIPES', 'AnyRecipe', 'Schedule', 'Recipe', 'ImageRecipe', 'VideoRecipe', 'choose_recipe',
            'as_json']
 
-# %% ../../nbs/reference/recipes.ipynb #0785a657
+# %% ../../nbs/reference/recipes.ipynb #27d1bcd8
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, is_dataclass, replace
@@ -23,6 +23,7 @@ from ..models.classifier import DEFAULT_CLASSIFIER, Classifier
 from ..models.encoders import DEFAULT_ENCODER, Encoder
 from ..models.mfnet import ImageArchitecture
 from ..models.video_net import LIGHT_ARCHITECTURE, PAPER_ARCHITECTURE, VideoArchitecture
+from .augmentation import Augmentation
 from wsod_explore.training.evidence import (
     LabelMaker,
     ShotLabelMaker,
@@ -76,13 +77,21 @@ class Recipe:
 
     name: str = "quick"
     encoder: str | Encoder = DEFAULT_ENCODER
-    train_encoder: bool = False  # A frozen encoder's features are cached.
+    train_encoder: bool = False
+    adapter_rank: int = 0  # Train corrections of this rank to an encoder that is otherwise frozen.
+    encoder_share: float = 1.0  # the encoder's share of the learning rate
+    augmentation: Augmentation | None = None  # for an encoder that learns; a frozen one's features are cached
     size: int = 336  # the side of the encoder's input
     map_size: int = 96  # the side of the labels and of the heads' output
     label_encoder: str | Encoder = DEFAULT_ENCODER  # whose tokens and attention label makers see
     label_encoder_size: int = 336
     refine: bool = True  # Sharpen each prediction with PAMR.
     seed: int = 0
+    loss: Callable[..., dict[str, Tensor]]
+
+    @property
+    def encoder_learns(self) -> bool:
+        return self.train_encoder or self.adapter_rank > 0
 
 # %% ../../nbs/reference/recipes.ipynb #9fa5aeb2
 _QUICK_LOSS = MFNetLoss(
@@ -149,6 +158,7 @@ _QUICK_WEIGHTS = LossWeights(
 class VideoRecipe(Recipe):
     "How to train the video model: single frames without the temporal module, then groups of `frames` with it."
 
+    augmentation: Augmentation | None = Augmentation()
     label: ShotLabelMaker = clicks_spread
     teacher: str | Path | None = None  # an image run, or "shipped", whose predictions the label maker may use
     click_every: int = 1  # Use the clicks of every nth frame only.
@@ -156,6 +166,7 @@ class VideoRecipe(Recipe):
     remove_camera: bool = True
     motion_size: int = 168  # the side at which the encoder sees the flow picture
     borrowed_motion: float = 0.5  # the share of stills that get a random video frame's flow
+    imagined_motion: float = 0.0  # the share of the other stills whose labelled object is made to move
     frames: int = 4
     architecture: VideoArchitecture = LIGHT_ARCHITECTURE
     loss: Callable[..., dict[str, Tensor]] = partial(video_loss, weights=_QUICK_WEIGHTS)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SHOT_FRAMES', 'Piece', 'shot_ranges', 'pieces', 'ShotPreparer']
 
-# %% ../../nbs/reference/shots.ipynb #4f1eab55
+# %% ../../nbs/reference/shots.ipynb #786c3f01
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.flow import Flow, clip_flows, flow_picture, read_flow, resize_flow
+from ..data.flow import Flow, camera_flow, clip_flows, flow_picture, mirror_flow, read_flow, resize_flow
 from ..data.folders import PHOTO_SUFFIXES
 from ..data.masks import read_map
 from ..data.photos import Photo
@@ -24,6 +24,7 @@ from ..data.training_sets import FLOW_SUFFIXES, ClickedClip, companion_files
 from ..errors import WsodError
 from ..files import PathLike
 from ..labels.edges import edge_map
+from ..labels.imagined_motion import imagined_flow
 from .caches import cache_entry, fingerprint
 from .evidence import Evidence, Shot, as_label, name_of
 from .features import shrink, working_photo
@@ -89,8 +90,6 @@ class ShotPreparer:
     def __init__(self, recipe: VideoRecipe, model: VideoModel) -> None:
         self.recipe, self.model, self.store = recipe, model, label_store(recipe, model)
         self.teacher = starting_model(recipe.teacher, "image")
-        if self.teacher:
-            self.teacher.cache_features()
         taught = self.teacher and (self.teacher.spec, self.teacher.weights())
         self.key = fingerprint(recipe.label, self.store.key, recipe.label_encoder_size, model.map_size, taught)
 
@@ -118,27 +117,28 @@ class ShotPreparer:
         return labels
 
     def motion(self, flow: Flow, file: Path | None) -> Sample:
-        "An encoder that is being trained gets vectors, which can be flipped, and they are coloured when loaded."
+        "The flow's picture. An encoder that learns also gets one with left and right exchanged, for flipped samples."
         model, size = self.model, self.model.motion_size
         if file and file.suffix.lower() != ".flo":
             return encoder_entries(model, "motion", working_photo(file), size)
+        flow = flow - camera_flow(flow) if model.remove_camera else flow
+        entries = encoder_entries(model, "motion", resize_array(flow_picture(flow), size), size)
         if model.store is None:
-            return {
-                "flow": cache_entry(
-                    "flow", fingerprint(flow, size), partial(resize_array, flow / max(flow.shape), size)
-                )
-            }
-        return encoder_entries(model, "motion", resize_array(flow_picture(flow, model.remove_camera), size), size)
+            entries["reversed_motion"] = picture_entry(flow_picture(mirror_flow(flow)[:, ::-1]), size)
+        return entries
 
     def __call__(self, piece: Piece) -> list[Sample]:
         if (shot := self.shot(piece)) is None:
             return []
         model, key = self.model, fingerprint(self.key, piece.photos, shot.points, shot.flows, shot.edges)
         labels = _entries("labels", key, len(piece.photos), partial(self.labels, shot))
+        flows, random = shot.flows, np.random.default_rng(int(fingerprint(piece.photos[0]), 16))
+        if len(flows) == 1 and random.random() < self.recipe.imagined_motion:
+            flows = [imagined_flow(piece.photos[0], np.load(labels[0]), random)]
         return [
             {"images": picture_entry(photo, model.map_size), "label": labels[index]}
             | {"edges": picture_entry(shot.edges[index], model.map_size)}
             | encoder_entries(model, "photo", photo, model.size)
-            | self.motion(shot.flows[index], piece.flow_files[index] if piece.flow_files else None)
+            | self.motion(flows[index], piece.flow_files[index] if piece.flow_files else None)
             for index, photo in enumerate(piece.photos)
         ]

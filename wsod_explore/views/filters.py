@@ -156,7 +156,7 @@ class FilterExplorer(TimelineExplorer):
         self.model, self.stops = model, training_stops(model)
         self.loss = recipe.loss if isinstance(recipe.loss, MFNetLoss) else MFNetLoss()
         store = label_store(recipe)
-        if not model.stores_encoder:
+        if not (model.stores_encoder or model.adapter_rank):
             model.store = FeatureStore(model.encoder)
             store = model.store if recipe.label_encoder == model.encoder.name else store
         self.labeller = Labeller(recipe, recipe.labels, store)

@@ -1,0 +1,79 @@
+"What only a CUDA GPU can check: the kernels and the graphs against plain PyTorch."
+
+import numpy as np
+import pytest
+import torch
+from fastai.callback.core import Callback
+from test_kernels import compare_with_the_lessons
+from tiny import TASKS, encoder, recipe, train, write_data
+
+from wsod_explore import IMAGE_RECIPES, Schedule, load_model, sample_photo
+from wsod_explore.losses.mfnet import MFNetLoss
+from wsod_explore.training.augmentation import Augmentation
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+ENCODERS = {
+    "frozen": {},
+    "trained": {"train_encoder": True, "augmentation": Augmentation()},
+    "adapted": {"adapter_rank": 2, "encoder": encoder("test_vit"), "augmentation": Augmentation(tint=0.2)},
+}
+
+
+class Watch(Callback):
+    "Keeps each step's loss and the first steps' gradients."
+
+    def __init__(self):
+        self.seen_losses, self.gradients, self.recorded = [], [], 0
+
+    def before_step(self):
+        self.seen_losses.append(self.learn.loss.item())
+        found = [weight.grad.flatten() for weight in self.learn.model.parameters() if weight.grad is not None]
+        self.gradients.append(torch.cat(found))
+        self.recorded = max(self.recorded, len(self.learn.replays.recordings) if self.learn.replays else 0)
+
+
+def test_kernels_equal_the_lessons():
+    compare_with_the_lessons("cuda")
+
+
+@pytest.mark.parametrize("kind", ENCODERS)
+@pytest.mark.parametrize("task", TASKS)
+def test_replayed_steps_give_the_plain_losses_and_gradients(tmp_path, monkeypatch, task, kind):
+    "The rate is so low that both runs keep the same weights, and only the batches differ from step to step."
+    slow = Schedule(2, batch_size=3, learning_rate=1e-12)
+    changes = {"pretraining": slow, "finetuning": slow}
+    if task == "image":
+        changes = {"rounds": (slow,), "loss": IMAGE_RECIPES["quick"].loss}
+    data, watches = write_data(task, tmp_path / "data", 8), {"torch": Watch(), "triton": Watch()}
+    for kernels, watch in watches.items():
+        monkeypatch.setenv("WSOD_KERNELS", kernels)
+        train(task, data, tmp_path / kernels, recipe(task, **changes | ENCODERS[kind]), callbacks=[watch])
+    plain, replayed = watches.values()
+    assert plain.recorded == 0 < replayed.recorded
+    assert replayed.seen_losses == pytest.approx(plain.seen_losses, rel=0.01)
+    for ours, theirs in zip(replayed.gradients, plain.gradients, strict=True):
+        assert (ours - theirs).norm() < 0.05 * theirs.norm()
+
+
+def test_a_loss_of_your_own_runs_at_every_step(tmp_path):
+    calls, watch = [], Watch()
+
+    def counting(*arguments):
+        calls.append(1)
+        return MFNetLoss()(*arguments)
+
+    data = write_data("image", tmp_path / "data", 9)
+    train("image", data, tmp_path / "run", recipe("image", loss=counting), callbacks=[watch])
+    assert len(calls) == len(watch.seen_losses) == 12
+
+
+def test_predictions_equal_the_cpus_and_a_hook_still_fires(monkeypatch):
+    photos, model, fired = [sample_photo(name) for name in ("chelsea", "coffee", "flower")], load_model(), []
+    found = list(model.predict_photos(photos))
+    with model.encoder.backbone.norm.register_forward_hook(lambda *_: fired.append(1)):
+        model.predict(photos[0])
+    monkeypatch.setenv("WSOD_DEVICE", "cpu")
+    assert fired and model.device.type == "cuda"
+    for ours, theirs in zip(found, load_model().predict_photos(photos), strict=True):
+        assert np.abs(ours - theirs).mean() < 0.005
