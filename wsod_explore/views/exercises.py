@@ -16,8 +16,8 @@ import numpy as np
 class Case:
     "Arguments for the reader's function, the result they should give, and a hint for when they do not."
 
-    def __init__(self, *arguments: Any, gives: Any, hint: str, tolerance: float = 1e-4) -> None:
-        self.arguments, self.gives, self.hint, self.tolerance = arguments, gives, hint, tolerance
+    def __init__(self, *arguments: Any, gives: Any, hint: str) -> None:
+        self.arguments, self.gives, self.hint = arguments, gives, hint
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def _fault(result: Any, case: Case) -> str | None:
     found, expected = _as_array(result), _as_array(case.gives)
     if found.shape != expected.shape:
         return f"the result has shape {found.shape} and should have {expected.shape}."
-    wrong = np.argwhere(~np.isclose(found, expected, rtol=0, atol=case.tolerance))
+    wrong = np.argwhere(~np.isclose(found, expected, rtol=0, atol=1e-4))
     if not len(wrong):
         return None
     index = tuple(wrong[0].tolist())

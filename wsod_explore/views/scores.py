@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MEASURE_NAMES', 'ScoredRun', 'draw_scores', 'ScoreExplorer', 'explore_scores']
 
-# %% ../../nbs/reference/explore_scores.ipynb #5502f733
+# %% ../../nbs/reference/explore_scores.ipynb #e8c36b8f
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ from ..data.masks import read_map
 from ..data.photos import read_photo
 from ..errors import WsodError
 from ..files import PathLike
-from ..metrics.folders import _match, evaluate
+from ..metrics.folders import evaluate, match_predictions
 from ..metrics.measures import count_pairs, stretched_values
 from .explorer import SIGNED_COLOURS, Explorer, bundle, shrink
 from .figures import Plate, draw
@@ -45,7 +45,7 @@ class ScoredRun:
     def __init__(self, predictions: PathLike, masks: PathLike, video: bool) -> None:
         folder = existing(predictions)
         self.scores = evaluate(folder, masks, video)
-        matches = _match(open_masks(masks, exclude=folder), files_by_name(folder, exclude=Path(masks)))
+        matches = match_predictions(open_masks(masks, exclude=folder), files_by_name(folder, exclude=Path(masks)))
         self.files = {example.name: (example, paths[0]) for example, paths in matches.items() if paths}
 
     def example(self, measure: str, rank: int) -> dict[str, Any]:
