@@ -123,14 +123,19 @@ def test_a_bad_upload_is_reported_and_a_large_one_with_a_hostile_name_is_shown(l
 
 
 def test_the_static_figure_is_saved_and_shows_once_the_widget_is_gone(lab):
-    widget, figure = lab.run("explore_tokens(photo, encoder, 70)")
+    widget, figure, note = lab.run("explore_tokens(photo, encoder, 70)")
     assert base64.b64decode(figure["data"]["image/png"]).startswith(b"\x89PNG")
     expect(lab.page.locator(".wsod canvas").first).to_be_visible()
     expect(lab.page.locator(".jp-RenderedImage img")).to_be_hidden()
+    expect(lab.page.locator(".wsod-saved")).to_be_hidden()
     widget["data"]["application/vnd.jupyter.widget-view+json"]["model_id"] = "from-an-earlier-kernel"
     reopen = "outputs => jupyterapp.shell.currentWidget.content.activeCell.model.outputs.fromJSON(outputs)"
-    lab.page.evaluate(reopen, [widget, figure])
+    lab.page.evaluate(reopen, [widget, figure, note])
     expect(lab.page.locator(".wsod")).to_have_count(0)
+    lost = lab.page.locator(".jp-OutputArea-output", has_text="model not found")
+    expect(lost).to_have_count(1)
+    expect(lost).to_be_hidden()
+    expect(lab.page.locator(".wsod-saved")).to_be_visible()
     expect(lab.page.locator(".jp-RenderedImage img")).to_be_visible()
 
 

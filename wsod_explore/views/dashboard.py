@@ -218,8 +218,7 @@ class RunExplorer(Explorer):
 
     def _ipython_display_(self) -> None:
         with self._reading:
-            display(self._repr_mimebundle_()[0], raw=True)  # type: ignore[index]
-            self._figures.append(display(self.figure(), display_id=True).update)
+            self._figures.append(self._display().update)
 
 
 def follow_run(folder: PathLike) -> RunExplorer:

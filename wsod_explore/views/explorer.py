@@ -6,7 +6,7 @@
 __all__ = ['SIGNED_COLOURS', 'MAX_UPLOAD_BYTES', 'MaskLike', 'pack', 'bundle', 'describe', 'Explorer', 'PortableExplorer',
            'shrink', 'photo_or_sample', 'mask_for', 'slider']
 
-# %% ../../nbs/reference/explorer.ipynb #e52d6270
+# %% ../../nbs/reference/explorer.ipynb #76200a9b
 import base64
 import html
 import json
@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 import traitlets
 from anywidget import AnyWidget
-from IPython.display import display
+from IPython.display import DisplayHandle, display
 from matplotlib import colormaps
 from PIL import Image
 
@@ -73,6 +73,8 @@ def bundle(*scripts: str) -> str:
 
 # %% ../../nbs/reference/explorer.ipynb #dbc3503f
 MAX_UPLOAD_BYTES = 500_000_000
+_CAPTION = "A picture of the explorer. Run the cell in JupyterLab to use it."
+_HIDE_LOST_WIDGET = ".jp-OutputArea-child:has(> .jupyter-widgets):has(+ * + * .wsod-saved) { display: none; }"
 
 
 def describe(error: BaseException) -> str:
@@ -124,10 +126,17 @@ class Explorer(AnyWidget):
             except WsodError as error:
                 raise WsodError(f"{name}: {error}") from error
 
-    def _ipython_display_(self) -> None:
+    def _display(self) -> DisplayHandle:
+        "Emit the three outputs, and return the handle that redraws the figure."
         figure = self.figure()
         display(self._repr_mimebundle_()[0], raw=True)  # type: ignore[index]
-        display(figure)
+        handle = display(figure, display_id=True)
+        caption = f'<style>{_HIDE_LOST_WIDGET}</style><em class="wsod-saved">{_CAPTION}</em>'
+        display({"text/html": caption, "text/plain": _CAPTION}, raw=True)
+        return handle
+
+    def _ipython_display_(self) -> None:
+        self._display()
 
     def __repr__(self) -> str:
         return f"<{self.title} explorer>"
