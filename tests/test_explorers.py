@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 
 from wsod_explore.data.clips import open_clip, video_writer
+from wsod_explore.data.photos import write_map
 from wsod_explore.data.points import Points, read_points, write_points
 from wsod_explore.data.scenes import generate_clip, generate_scene
 from wsod_explore.errors import WsodError
@@ -19,6 +20,7 @@ from wsod_explore.views.annotator import annotate
 from wsod_explore.views.attention import explore_attention
 from wsod_explore.views.explorer import pack
 from wsod_explore.views.losses import explore_losses
+from wsod_explore.views.scores import explore_scores
 from wsod_explore.views.tokens import explore_tokens, token_windows
 
 PHOTO = generate_scene(0, (60, 100)).photo
@@ -91,6 +93,22 @@ def test_losses_are_finite_with_an_absent_empty_or_full_mask(mask):
     explorer = explore_losses(PHOTO, mask)
     assert len(explorer.judged["losses"]) == (2 if mask is None else 5)
     assert all(term["descent"].isfinite().all() for term in explorer.judged["losses"])
+
+
+def test_scores_of_clips_follow_the_video_protocol_and_open_on_the_worst_frame(tmp_path):
+    mask = np.arange(10)[None].repeat(4, 0) < 5
+    wrong_columns = {"long": [4, 0, 1, 0, 0, 4], "short": [4, 3, 4]}
+    for clip, counts in wrong_columns.items():
+        for frame, count in enumerate(counts):
+            write_map(tmp_path / "masks" / clip / f"{frame}.png", mask)
+            write_map(tmp_path / "run" / clip / f"{frame}.png", np.arange(10)[None].repeat(4, 0) < 5 + count)
+    explorer = explore_scores(tmp_path / "run", tmp_path / "masks", video=True)
+    assert explorer.scene["subtitle"].startswith("5 maps · video")
+    assert explorer.runs["run"].scores.mae == pytest.approx((0.1 / 4 + 0.3) / 2)
+    assert (explorer.example["name"], explorer.example["error"].sum()) == ("short/1", 4 * 3)
+    second = explorer.do_browse(run=0, measure=1, rank=1)
+    assert (second["name"], second["value"]) == ("long/2", "MAE 0.100")
+    assert explorer.figure()._repr_png_().startswith(b"\x89PNG")
 
 
 @pytest.fixture

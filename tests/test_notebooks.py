@@ -50,6 +50,8 @@ def test_reads_well_without_a_kernel(path):
     assert path.stat().st_size < 600_000
     assert "widgets" not in notebook.metadata
     assert not [output for output in outputs if output.output_type == "error"]
+    drawing = [cell for cell in notebook.cells if re.search(r"^(show\(|figure$)", cell.source, re.MULTILINE)]
+    assert [cell.source for cell in drawing if cell.cell_type == "code" and not cell.outputs] == []
     prose = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
     links = re.findall(r"\]\((?!https?:|#)([^)#\s]+\.(?:ipynb|md|png))", prose)
     assert [link for link in links if not (path.parent / link).exists()] == []
