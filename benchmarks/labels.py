@@ -15,7 +15,7 @@ from wsod_explore.data.flow import estimate_flow, flow_picture
 from wsod_explore.data.photos import Photo, describe_size
 from wsod_explore.data.points import Points
 from wsod_explore.data.samples import sample_frames
-from wsod_explore.data.tensors import Maps, as_images, fast_precision, resize_array
+from wsod_explore.data.tensors import Maps, as_images, fast_precision, resize_array, shrink
 from wsod_explore.labels.affinity import affinity_label
 from wsod_explore.labels.cam import class_activation_map
 from wsod_explore.labels.click_spreading import spread_clicks
@@ -28,7 +28,6 @@ from wsod_explore.labels.superpixels import superpixel_label, superpixels
 from wsod_explore.models.classifier import Classifier, load_classifier
 from wsod_explore.models.encoders import Features, load_encoder
 from wsod_explore.training.evidence import LABEL_SIDE
-from wsod_explore.training.features import shrink
 from wsod_explore.training.recipes import IMAGE_RECIPES
 
 QUICK = IMAGE_RECIPES["quick"]

@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['WORKING_SIDE', 'SURROUND_SIDE', 'colour_gradient', 'edge_map']
 
-# %% ../../nbs/3_video_points/03_edges.ipynb #50f6970a
+# %% ../../nbs/3_video_points/03_edges.ipynb #ed66a875
 import cv2
 import numpy as np
 
 from ..data.photos import Photo, read_photo
-from ..data.tensors import resize_array
+from ..data.tensors import resize_array, shrink
 from .seeds import Map
 
 # %% ../../nbs/3_video_points/03_edges.ipynb #fe756216
@@ -28,8 +28,7 @@ def edge_map(photo: Photo, contrast: float = 4.0, surround: float = 1.0) -> Map:
     "Soft edges from 0 to 1: the colour gradient, measured against `contrast` plus the texture around it."
     photo = read_photo(photo)
     size = photo.shape[:2]
-    scale = min(1, WORKING_SIDE / max(size))
-    working = resize_array(photo, [max(1, round(side * scale)) for side in size])
+    working = shrink(photo, WORKING_SIDE)
     gradient = colour_gradient(working, blur=max(0.8, max(working.shape[:2]) / 200))
     half_strength = contrast + surround * cv2.blur(gradient, (SURROUND_SIDE, SURROUND_SIDE))
     return resize_array(gradient**2 / (gradient**2 + half_strength**2 + 1e-12), size)

@@ -8,7 +8,7 @@ __all__ = ['LabelMaker', 'LABEL_SIDE', 'ShotLabelMaker', 'CamSource', 'Evidence'
            'prediction_crf', 'closer_crf', 'closer_prediction', 'prediction_affinity', 'Shot', 'flood_filled',
            'clicks_spread', 'clicks_on_prediction']
 
-# %% ../../nbs/reference/evidence.ipynb #e701a582
+# %% ../../nbs/reference/evidence.ipynb #80221005
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
@@ -23,7 +23,16 @@ import torch
 from ..data.flow import Flow
 from ..data.photos import Photo
 from ..data.points import Points
-from ..data.tensors import Maps, Size, as_images, default_device, fast_precision, resize_array, stretch
+from wsod_explore.data.tensors import (
+    Maps,
+    Size,
+    as_images,
+    default_device,
+    fast_precision,
+    resize_array,
+    shrink,
+    stretch,
+)
 from ..errors import WsodError
 from ..labels.affinity import affinity_label, attention_seed, snap_to_edges
 from ..labels.cam import class_activation_map
@@ -37,7 +46,7 @@ from ..models.classifier import Classifier, load_classifier
 from ..models.encoders import Features, ViTEncoder
 from ..models.graphs import Replays
 from .caches import cache_entry, fingerprint
-from .features import FeatureStore, load_entry, shrink
+from .features import FeatureStore, load_entry
 
 # %% ../../nbs/reference/evidence.ipynb #aba5a1ef
 class CamSource:

@@ -5,11 +5,11 @@
 # %% auto #0
 __all__ = ['SaliencyModel', 'full_size', 'ImageModel', 'FusedFrame', 'VideoModel', 'channels_last', 'build_model', 'load_model']
 
-# %% ../../nbs/reference/models.ipynb #abccd6e5
+# %% ../../nbs/reference/models.ipynb #c27d676d
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
-from itertools import tee
+from itertools import starmap, tee
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from ..data.clips import open_clip
 from ..data.flow import clip_flows, flow_picture
 from ..data.photos import Photo, PhotoLike, photo_size, read_photo
-from ..data.tensors import Maps, as_images, default_device, fast_precision, resize, resize_array
+from ..data.tensors import Maps, as_images, default_device, fast_precision, resize, resize_array, shrink
 from ..errors import WsodError
 from ..files import PathLike
 from ..labels.pamr import pamr
@@ -32,7 +32,7 @@ from ..models.mfnet_variants import VARIANTS
 from ..models.video_net import VideoArchitecture, VideoNet
 from ..settings import shipped
 from .augmentation import Batch
-from .features import FeatureStore, shrink, working_photo
+from .features import WORKING_SIDE, FeatureStore, working_photo
 from .parallel import parallel_map
 from .runs import Run, read_tensors
 
@@ -118,7 +118,7 @@ def full_size(source: PhotoLike) -> tuple[Photo, tuple[int, ...]]:
     if isinstance(source, str | bytes) or hasattr(source, "__fspath__"):
         return working_photo(source), photo_size(source)  # type: ignore[arg-type]
     photo = read_photo(source)
-    return shrink(photo), photo.shape[:2]
+    return shrink(photo, WORKING_SIDE), photo.shape[:2]
 
 
 class ImageModel(SaliencyModel):
@@ -226,21 +226,25 @@ class VideoModel(SaliencyModel):
 
     def predict_frames(self, photos: Iterable[PhotoLike], motions: Iterable[Photo] | None = None) -> Iterator[Map]:
         "One map for each of a clip's frames, from 0 to 1, in constant memory."
-        group: deque[FusedFrame] = deque(maxlen=self.frames)
 
-        def newest(count: int) -> Iterator[Map]:
-            answers = zip(group, self.decode_group(list(group)).final.split(1), strict=True)
-            for frame, logits in list(answers)[-count:]:
-                yield resize_array(self.finish(frame.photo, logits), frame.size)
+        def groups() -> Iterator[tuple[list[FusedFrame], int]]:
+            group: deque[FusedFrame] = deque(maxlen=self.frames)
+            new = 0
+            for frame in self.fuse_frames(photos, motions):
+                group.append(frame)
+                new = (new + 1) % self.frames
+                if not new:
+                    yield list(group), self.frames
+            if new:
+                yield list(group), new
 
-        waiting = 0
-        for frame in self.fuse_frames(photos, motions):
-            group.append(frame)
-            waiting = (waiting + 1) % self.frames
-            if not waiting:
-                yield from newest(self.frames)
-        if waiting:
-            yield from newest(waiting)
+        def decode(pair: tuple[list[FusedFrame], int]) -> list[tuple[Map, tuple[int, ...]]]:
+            group, new = pair
+            answers = list(zip(group, self.decode_group(group).final.split(1), strict=True))
+            return [(self.finish(frame.photo, logits), frame.size) for frame, logits in answers[-new:]]
+
+        for maps in parallel_map(decode, groups(), share=lambda _: 0.5):
+            yield from starmap(resize_array, maps)
 
     def predict(self, clip: PathLike) -> Iterator[Map]:
         "`predict_frames` for a video file or a folder of frames."

@@ -99,7 +99,8 @@ def _predict_clip(
 
     def read() -> Iterator[Photo]:
         for frame in clip:
-            waiting.append(frame.photo)
+            if cutouts or movie:
+                waiting.append(frame.photo)
             yield frame.photo
 
     inputs = read()
@@ -114,7 +115,7 @@ def _predict_clip(
         write = stack.enter_context(video_writer(movie, clip.fps)) if movie else None
         bar = stack.enter_context(tqdm(outputs, desc=clip.path.name, unit="frame", leave=False, delay=2, disable=None))
         for output, saliency in zip(bar, maps, strict=True):
-            photo = waiting.popleft()
+            photo: Any = waiting.popleft() if waiting else None
             _save(output, photo, saliency, cutouts)
             if write:
                 write(overlay(photo, saliency))

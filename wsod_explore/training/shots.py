@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SHOT_FRAMES', 'Piece', 'shot_ranges', 'pieces', 'ShotPreparer']
 
-# %% ../../nbs/reference/shots.ipynb #786c3f01
+# %% ../../nbs/reference/shots.ipynb #ddbddc0b
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
@@ -19,7 +19,7 @@ from ..data.flow import Flow, camera_flow, clip_flows, flow_picture, mirror_flow
 from ..data.folders import PHOTO_SUFFIXES
 from ..data.masks import read_map
 from ..data.photos import Photo
-from ..data.tensors import resize_array
+from ..data.tensors import resize_array, shrink
 from ..data.training_sets import FLOW_SUFFIXES, ClickedClip, companion_files
 from ..errors import WsodError
 from ..files import PathLike
@@ -27,7 +27,7 @@ from ..labels.edges import edge_map
 from ..labels.imagined_motion import imagined_flow
 from .caches import cache_entry, fingerprint
 from .evidence import Evidence, Shot, as_label, name_of
-from .features import shrink, working_photo
+from .features import WORKING_SIDE, working_photo
 from .models import VideoModel
 from .preparation import Sample, encoder_entries, label_store, picture_entry, starting_model
 from .recipes import VideoRecipe
@@ -59,7 +59,7 @@ def pieces(clips: Sequence[ClickedClip], flow: PathLike | None, edges: PathLike 
     ]
     outlines = [companion_files(s.clip, edges, PHOTO_SUFFIXES) if edges and not s.still else [] for s in clips]
     for source, flow_files, edge_files in zip(clips, flows, outlines, strict=True):
-        photos = (shrink(frame.photo) for frame in source.clip)
+        photos = (shrink(frame.photo, WORKING_SIDE) for frame in source.clip)
         for numbers in shot_ranges(len(source.clip)):
             part = slice(numbers.start, numbers.stop)
             yield Piece(source, numbers, list(islice(photos, len(numbers))), flow_files[part], edge_files[part])

@@ -6,7 +6,7 @@
 __all__ = ['Sheet', 'find_sheets', 'Preview', 'SheetReader', 'Edit', 'saved_points', 'apply_edit', 'nearest_point', 'fill_masks',
            'draw_annotation', 'Annotator', 'annotate']
 
-# %% ../../nbs/reference/explore_points.ipynb #9c518d1b
+# %% ../../nbs/reference/explore_points.ipynb #9a9829a7
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice
@@ -19,11 +19,12 @@ from ..data.clips import Clip, Frame, find_clips
 from ..data.folders import PHOTO_SUFFIXES, existing, fold
 from ..data.photos import Photo, read_photo
 from ..data.points import Points, points_path, read_points, write_points
+from ..data.tensors import shrink
 from ..errors import WsodError
 from ..files import PathLike, atomic_write
 from ..labels.edges import edge_map
 from ..labels.flood_fill import PartialLabel, flood_fill
-from .explorer import Explorer, bundle, shrink
+from .explorer import Explorer, bundle
 from .figures import Plate, show
 
 # %% ../../nbs/reference/explore_points.ipynb #53bc47a7

@@ -5,15 +5,15 @@
 # %% auto #0
 __all__ = ['attention_scene', 'draw_attention', 'AttentionExplorer', 'explore_attention']
 
-# %% ../../nbs/reference/explore_attention.ipynb #aa30c645
+# %% ../../nbs/reference/explore_attention.ipynb #c43a5811
 from typing import Any
 
 from ..data.photos import Photo, PhotoLike
-from ..data.tensors import stretch
+from ..data.tensors import shrink, stretch
 from ..errors import WsodError
 from ..models.attention import LayerAttention, fit_to_encoder, read_attention, rollout
 from ..models.encoders import Encoder
-from .explorer import bundle, shrink
+from .explorer import bundle
 from .figures import Plate, show
 from .tokens import EncoderExplorer, outline
 

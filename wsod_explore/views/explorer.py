@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['SIGNED_COLOURS', 'MAX_UPLOAD_BYTES', 'MaskLike', 'pack', 'bundle', 'describe', 'Explorer', 'PortableExplorer',
-           'shrink', 'photo_or_sample', 'mask_for', 'slider']
+           'photo_or_sample', 'mask_for', 'slider']
 
-# %% ../../nbs/reference/explorer.ipynb #76200a9b
+# %% ../../nbs/reference/explorer.ipynb #421ec7cb
 import base64
 import html
 import json
@@ -26,7 +26,7 @@ from PIL import Image
 from ..data.masks import read_mask
 from ..data.photos import Photo, PhotoLike, as_bytes, describe_size, read_photo
 from ..data.samples import sample_photo
-from ..data.tensors import resize_array
+from ..data.tensors import shrink
 from ..errors import WsodError
 from ..files import PathLike, atomic_write
 from .figures import MAP_COLOURS, Plate
@@ -155,16 +155,7 @@ class PortableExplorer(Explorer):
         with atomic_write(path) as temporary:
             temporary.write_text(page, encoding="utf-8")
 
-# %% ../../nbs/reference/explorer.ipynb #b083875b
-def shrink(picture: np.ndarray, long_side: int) -> np.ndarray:
-    "A photo or map no larger than `long_side`, in the same proportions. A mask stays a mask."
-    scale = min(long_side / max(picture.shape[:2]), 1)
-    size = [max(round(side * scale), 1) for side in picture.shape[:2]]
-    if picture.dtype == bool:
-        return resize_array(picture.astype(np.uint8) * 255, size) > 127
-    return resize_array(picture, size)
-
-
+# %% ../../nbs/reference/explorer.ipynb #03f3fd11
 def photo_or_sample(photo: PhotoLike | None) -> Photo:
     "`photo`, read and upright, or the sample photo when there is none."
     return sample_photo() if photo is None else read_photo(photo)

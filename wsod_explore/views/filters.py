@@ -6,7 +6,7 @@
 __all__ = ['Weights', 'SHOWN_SIDE', 'SHOWN_CHANNELS', 'recorded_recipe', 'training_stops', 'principal_map', 'look_inside',
            'draw_filters', 'FilterExplorer', 'explore_filters']
 
-# %% ../../nbs/reference/explore_filters.ipynb #48398df5
+# %% ../../nbs/reference/explore_filters.ipynb #8c73a562
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -17,7 +17,7 @@ from torch import Tensor
 
 from ..data.photos import Photo, PhotoLike
 from ..data.samples import sample_photo
-from ..data.tensors import as_images, fast_precision, resize_array, stretch
+from ..data.tensors import as_images, fast_precision, resize_array, shrink, stretch
 from ..errors import WsodError
 from ..files import PathLike
 from ..losses.mfnet import MFNetLoss, guidance
@@ -29,7 +29,7 @@ from ..training.models import ImageModel
 from ..training.preparation import Labeller, label_store
 from ..training.recipes import IMAGE_RECIPES, ImageRecipe, as_json, choose_recipe
 from ..training.runs import read_tensors
-from .explorer import bundle, shrink
+from .explorer import bundle
 from .figures import Plate, show
 from .timeline import TimelineExplorer, private_model
 

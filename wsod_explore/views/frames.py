@@ -6,7 +6,7 @@
 __all__ = ['SHOWN_SIDE', 'ClipLike', 'MOST_FRAMES', 'look_across', 'missing_parts', 'draw_frames', 'FrameExplorer',
            'explore_frames']
 
-# %% ../../nbs/reference/explore_frames.ipynb #0ceae5a2
+# %% ../../nbs/reference/explore_frames.ipynb #0c057ff4
 import os
 from collections.abc import Iterable, Sequence
 from itertools import islice
@@ -23,7 +23,7 @@ from ..data.clips import open_clip
 from ..data.flow import clip_flows, flow_picture
 from ..data.photos import Photo, PhotoLike
 from ..data.samples import SAMPLE_CLIP, sample_path
-from ..data.tensors import fast_precision, resize_array, stretch
+from ..data.tensors import fast_precision, resize_array, shrink, stretch
 from ..errors import WsodError
 from ..files import PathLike
 from ..models.activations import record
@@ -33,7 +33,7 @@ from ..models.video_net import LEVELS
 from ..training.features import working_photo
 from ..training.models import FusedFrame, VideoModel
 from ..training.parallel import parallel_map
-from .explorer import bundle, shrink
+from .explorer import bundle
 from .figures import Plate, show
 from .timeline import TimelineExplorer, private_model
 from .tokens import outline

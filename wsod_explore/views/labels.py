@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['WORKING_SIDE', 'LABEL_SLIDERS', 'LabelSteps', 'score_labels', 'draw_labels', 'LabelExplorer', 'explore_labels']
 
-# %% ../../nbs/reference/explore_labels.ipynb #1ab55e03
+# %% ../../nbs/reference/explore_labels.ipynb #405645c2
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from ..data.photos import Photo, PhotoLike, read_photo
-from ..data.tensors import as_images, resize_array
+from ..data.tensors import as_images, resize_array, shrink
 from ..labels.affinity import spread_over_tokens
 from ..labels.cam import ClassMap, class_activation_map, class_maps
 from ..labels.crf import dense_crf
@@ -25,7 +25,7 @@ from ..metrics.measures import score_map
 from ..models.attention import fit_to_encoder, looking_at
 from ..models.classifier import Classifier, load_classifier
 from ..models.encoders import Encoder, load_encoder
-from .explorer import Explorer, MaskLike, bundle, mask_for, photo_or_sample, shrink, slider
+from .explorer import Explorer, MaskLike, bundle, mask_for, photo_or_sample, slider
 from .figures import Plate, show
 
 # %% ../../nbs/reference/explore_labels.ipynb #ccf97430

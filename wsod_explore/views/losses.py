@@ -6,7 +6,7 @@
 __all__ = ['LOSS_SIDE', 'DISTORTIONS', 'LossOfLogits', 'distort', 'losses_for', 'judge', 'draw_losses', 'LossExplorer',
            'explore_losses']
 
-# %% ../../nbs/reference/explore_losses.ipynb #b9fcadbc
+# %% ../../nbs/reference/explore_losses.ipynb #e41115f8
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -18,7 +18,7 @@ from torch import Tensor
 from ..data.clicks import simulate_clicks
 from ..data.photos import Photo, PhotoLike, read_photo
 from ..data.scenes import generate_scene
-from ..data.tensors import Maps, as_images, resize
+from ..data.tensors import Maps, as_images, resize, shrink
 from ..errors import WsodError
 from ..labels.edges import edge_map
 from ..labels.flood_fill import PartialLabel, flood_fill
@@ -27,7 +27,7 @@ from ..losses.mfnet import filter_loss, self_supervision_loss
 from ..losses.points import PAPER_WEIGHTS, gated_crf_loss, partial_bce, smoothness_loss
 from ..metrics.measures import score_map
 from .annotator import fill_masks
-from .explorer import SIGNED_COLOURS, Explorer, MaskLike, bundle, mask_for, shrink, slider
+from .explorer import SIGNED_COLOURS, Explorer, MaskLike, bundle, mask_for, slider
 from .figures import Plate, show
 from .scores import MEASURE_NAMES
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MEASURE_NAMES', 'ScoredRun', 'draw_scores', 'ScoreExplorer', 'explore_scores']
 
-# %% ../../nbs/reference/explore_scores.ipynb #e8c36b8f
+# %% ../../nbs/reference/explore_scores.ipynb #245e1e47
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -17,11 +17,12 @@ from ..data.folders import existing
 from ..data.layouts import files_by_name
 from ..data.masks import read_map
 from ..data.photos import read_photo
+from ..data.tensors import shrink
 from ..errors import WsodError
 from ..files import PathLike
 from ..metrics.folders import evaluate, match_predictions
 from ..metrics.measures import count_pairs, stretched_values
-from .explorer import SIGNED_COLOURS, Explorer, bundle, shrink
+from .explorer import SIGNED_COLOURS, Explorer, bundle
 from .figures import Plate, draw
 
 # %% ../../nbs/reference/explore_scores.ipynb #4626b138

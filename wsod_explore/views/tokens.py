@@ -6,7 +6,7 @@
 __all__ = ['token_windows', 'principal_colours', 'token_scene', 'outline', 'draw_tokens', 'EncoderExplorer', 'TokenExplorer',
            'explore_tokens']
 
-# %% ../../nbs/reference/explore_tokens.ipynb #caa2cfaa
+# %% ../../nbs/reference/explore_tokens.ipynb #166b3c97
 from typing import Any
 
 import numpy as np
@@ -19,11 +19,12 @@ from matplotlib.patches import Rectangle
 from torch import Tensor
 
 from ..data.photos import Photo, PhotoLike, read_photo
+from ..data.tensors import shrink
 from ..errors import WsodError
 from ..models.attention import fit_to_encoder, looking_at
 from ..models.encoders import Encoder, ViTEncoder, load_encoder
 from ..models.t2t_vit import SOFT_SPLITS, T2TEncoder
-from .explorer import SIGNED_COLOURS, PortableExplorer, bundle, photo_or_sample, shrink
+from .explorer import SIGNED_COLOURS, PortableExplorer, bundle, photo_or_sample
 from .figures import Plate, show
 
 # %% ../../nbs/reference/explore_tokens.ipynb #5cdf5d6a
