@@ -1084,6 +1084,8 @@ d = { 'settings': {'branch': 'main', 'doc_baseurl': '/', 'doc_host': '', 'git_ur
                                                                                                       'wsod_explore/training/evidence.py'),
                                                 'wsod_explore.training.evidence.Evidence._entry': ( 'reference/evidence.html#evidence._entry',
                                                                                                     'wsod_explore/training/evidence.py'),
+                                                'wsod_explore.training.evidence.Evidence._model': ( 'reference/evidence.html#evidence._model',
+                                                                                                    'wsod_explore/training/evidence.py'),
                                                 'wsod_explore.training.evidence.Evidence.attention': ( 'reference/evidence.html#evidence.attention',
                                                                                                        'wsod_explore/training/evidence.py'),
                                                 'wsod_explore.training.evidence.Evidence.cam': ( 'reference/evidence.html#evidence.cam',

@@ -115,15 +115,21 @@ class Evidence:
     @cached_property
     def prediction(self) -> Map:
         "What the previous round's model predicts, or a video recipe's teacher."
-        return self.predict(self.photo)
+        return self._model.predict(self.photo)
 
     def predict(self, photo: Photo) -> Map:
-        "What that model predicts for any other picture, such as a crop of this one."
+        "What that model predicts for any other picture, such as a crop of this one. Its features are not cached."
+        model = copy(self._model)
+        model.store = None
+        return model.predict(photo)
+
+    @property
+    def _model(self) -> Any:
         if self._teacher is None:
             raise WsodError(
                 "No model has predicted yet. Put this label maker in `relabels`, or give a video recipe a `teacher`."
             )
-        return self._teacher.predict(photo)
+        return self._teacher
 
     @cached_property
     def closer_prediction(self) -> Map:

@@ -90,6 +90,8 @@ class ShotPreparer:
     def __init__(self, recipe: VideoRecipe, model: VideoModel) -> None:
         self.recipe, self.model, self.store = recipe, model, label_store(recipe, model)
         self.teacher = starting_model(recipe.teacher, "image")
+        if self.teacher and not self.teacher.adapter_rank:  # It then shares the label encoder's features.
+            self.teacher.cache_features()
         taught = self.teacher and (self.teacher.spec, self.teacher.weights())
         self.key = fingerprint(recipe.label, self.store.key, recipe.label_encoder_size, model.map_size, taught)
 
