@@ -22,15 +22,15 @@ class AdaptedLinear(nn.Linear):
         self.adapter_up = nn.Parameter(layer.weight.new_zeros(layer.out_features, rank))
 
     def forward(self, tokens: Float[Tensor, "*batch features"]) -> Float[Tensor, "*batch channels"]:
-        return F.linear(tokens, torch.addmm(self.weight, self.adapter_up, self.adapter_down), self.bias)
+        return super().forward(tokens) + F.linear(F.linear(tokens, self.adapter_down), self.adapter_up)
 
 # %% ../../nbs/4_beyond/08_adapting_the_encoder.ipynb #b7140789
 def add_adapters(encoder: nn.Module, rank: int) -> None:
-    "Give an adapter to each linear layer of `encoder` that has none."
+    "Give an adapter to each linear layer in the later half of `encoder` that has none."
     layers = {name: layer for name, layer in encoder.named_modules() if isinstance(layer, nn.Linear)}
     if not layers or rank < 1:
         raise WsodError("Adapters need a rank of 1 or more and an encoder with linear layers, such as a ViT.")
-    for name, layer in layers.items():
+    for name, layer in list(layers.items())[len(layers) // 2 :]:
         if not isinstance(layer, AdaptedLinear):
             encoder.set_submodule(name, AdaptedLinear(layer, rank).train(layer.training))
 

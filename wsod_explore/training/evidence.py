@@ -5,8 +5,7 @@
 # %% auto #0
 __all__ = ['LabelMaker', 'LABEL_SIDE', 'ShotLabelMaker', 'CamSource', 'Evidence', 'as_label', 'name_of', 'cam_pixels',
            'cam_superpixels', 'prediction_pixels', 'prediction_superpixels', 'cam_affinity', 'attention_affinity',
-           'prediction_crf', 'closer_crf', 'closer_prediction', 'prediction_affinity', 'Shot', 'flood_filled',
-           'clicks_spread', 'clicks_on_prediction']
+           'prediction_crf', 'prediction_affinity', 'Shot', 'flood_filled', 'clicks_spread', 'clicks_on_prediction']
 
 # %% ../../nbs/reference/evidence.ipynb #80221005
 from collections.abc import Callable, Sequence
@@ -192,18 +191,8 @@ def attention_affinity(evidence: Evidence) -> Map:
 
 # %% ../../nbs/reference/evidence.ipynb #4153fdd8
 def prediction_crf(evidence: Evidence) -> Map:
-    "The prediction, snapped to colour edges."
-    return snap_to_edges(shrink(evidence.photo, LABEL_SIDE), evidence.prediction)
-
-
-def closer_crf(evidence: Evidence) -> Map:
     "The closer prediction, snapped to colour edges."
     return snap_to_edges(evidence.photo, evidence.closer_prediction)
-
-
-def closer_prediction(evidence: Evidence) -> Map:
-    "The closer prediction as it is."
-    return evidence.closer_prediction
 
 
 def prediction_affinity(evidence: Evidence) -> Map:

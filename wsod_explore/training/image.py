@@ -52,7 +52,7 @@ def _round(number: int, model: ImageModel, recipe: ImageRecipe, samples: Sequenc
     def load(index: int, random: np.random.Generator) -> Batch:
         sample = load_sample(samples[index])
         labels = [sample.pop(f"label_{label}") for label in range(len(recipe.labels))]
-        if recipe.augmentation and recipe.encoder_learns:
+        if recipe.augmentation and model.store is None:
             sample |= recipe.augmentation.draw(random, flip=random.random() < 0.5)
         return sample | {"labels": torch.stack(labels)}
 
@@ -88,7 +88,7 @@ def train_image(
     paths, start = training_photos(photos), starting_model(start_from, "image")
     job.recipe = recipe = replace(recipe, rounds=tuple(schedule.covering(len(paths)) for schedule in recipe.rounds))
     names = [name_of(maker) for maker in recipe.labels]
-    model = new_model("image", recipe, start, recipe.seed, label_names=names)
+    model = new_model("image", recipe, start, recipe.seed, recipe.frozen_rounds > 0, label_names=names)
     store = label_store(recipe, model)
     samples = _samples(job, model, Labeller(recipe, recipe.labels, store), paths)
     epochs = sum(schedule.epochs for schedule in recipe.rounds)
@@ -96,7 +96,9 @@ def train_image(
         for number in range(len(recipe.rounds)):
             if number:
                 model.refine = False  # The label makers do their own refining.
-                samples = _samples(job, model, Labeller(recipe, recipe.relabels, store, teacher=model), paths)
-                model = new_model("image", recipe, start, recipe.seed + number, label_names=names)
+                teacher, frozen = model, number < recipe.frozen_rounds
+                origin = teacher if number == recipe.frozen_rounds else start
+                model = new_model("image", recipe, origin, recipe.seed + number, frozen, label_names=names)
+                samples = _samples(job, model, Labeller(recipe, recipe.relabels, store, teacher), paths)
             trainer.fit(model, _round(number, model, recipe, samples))
     return job.finish(model)

@@ -47,8 +47,8 @@ def starting_model(start_from: SaliencyModel | PathLike | None, task: str) -> Sa
     return start_from
 
 
-def new_model(task: str, recipe: Any, start: SaliencyModel | None, seed: int, **spec: Any) -> Any:
-    "A model ready to train. A frozen encoder gets a `store` for its features."
+def new_model(task: str, recipe: Any, start: SaliencyModel | None, seed: int, frozen: bool = False, **spec: Any) -> Any:
+    "A model ready to train. An encoder that does not learn, or is `frozen` for now, gets a `store` of features."
     source = recipe.encoder if start is None else start.encoder if start.stores_encoder else start.encoder.name
     if not isinstance(source, str | Encoder):
         raise WsodError("A recipe's `encoder` is a timm name or an `Encoder`. Subclass `Encoder` to use your own.")
@@ -64,12 +64,13 @@ def new_model(task: str, recipe: Any, start: SaliencyModel | None, seed: int, **
         model = build_model(task, encoder, {"adapter_rank": recipe.adapter_rank} | spec)
     if start:
         model.net.load_state_dict(start.net.state_dict(), strict=False)  # The number of filters may differ.
+    learns = recipe.encoder_learns and not frozen
     for name, weight in encoder.named_parameters():
-        weight.requires_grad_(recipe.train_encoder or (recipe.adapter_rank > 0 and is_adapter(name)))
-    if recipe.encoder_learns:
+        weight.requires_grad_(learns and (recipe.train_encoder or is_adapter(name)))
+    if learns:
         channels_last(encoder)
     else:
-        model.store = FeatureStore(encoder if model.adapter_rank else source, encoder)
+        model.store = FeatureStore(encoder if start and start.adapter_rank else source, encoder)
     return model
 
 

@@ -97,7 +97,7 @@ class Recipe:
 _QUICK_LOSS = MFNetLoss(
     threshold=0.5, margin=0.3, dilations=(1, 2, 4), least_agreement=0.7, vouching=0.7, overlap=1, gated_crf=3
 )
-_FINER: dict[str, Any] = {"name": "best", "size": 448, "label_encoder_size": 448, "map_size": 128}
+_FINER: dict[str, Any] = {"name": "best", "size": 448, "label_encoder_size": 448}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,6 +114,7 @@ class ImageRecipe(Recipe):
     )
     loss: Callable[..., dict[str, Tensor]] = _QUICK_LOSS
     rounds: tuple[Schedule, ...] = (Schedule(3, least_steps=150),)
+    frozen_rounds: int = 0  # The encoder learns only after this many rounds, under the heads of the last of them.
 
     def __post_init__(self) -> None:
         if not self.labels or not self.rounds:
@@ -127,9 +128,15 @@ IMAGE_RECIPES = {
     "quick": ImageRecipe(),
     "best": ImageRecipe(
         **_FINER,
-        loss=replace(_QUICK_LOSS, gated_crf=4),
+        map_size=256,
+        adapter_rank=8,
+        encoder_share=0.2,
+        augmentation=Augmentation(window=(0.8, 1.45), stretch=1.2, tint=0.2),
+        architecture=replace(ImageRecipe().architecture, detail_widths=(24, 16, 8)),
+        loss=replace(_QUICK_LOSS, gated_crf=6),
         relabels=(prediction_crf, prediction_affinity),
-        rounds=(Schedule(4, least_steps=150),) * 2,
+        rounds=(Schedule(4, least_steps=150), Schedule(2, learning_rate=4e-3, least_steps=50)),
+        frozen_rounds=1,
     ),
     "paper": ImageRecipe(
         name="paper",
@@ -165,8 +172,8 @@ class VideoRecipe(Recipe):
     flow: str = "dis"
     remove_camera: bool = True
     motion_size: int = 168  # the side at which the encoder sees the flow picture
-    borrowed_motion: float = 0.5  # the share of stills that get a random video frame's flow
-    imagined_motion: float = 0.0  # the share of the other stills whose labelled object is made to move
+    borrowed_motion: float = 0.15  # the share of stills that get a random video frame's flow
+    imagined_motion: float = 0.85  # the share of the other stills whose labelled object is made to move
     frames: int = 4
     architecture: VideoArchitecture = LIGHT_ARCHITECTURE
     loss: Callable[..., dict[str, Tensor]] = partial(video_loss, weights=_QUICK_WEIGHTS)
@@ -183,6 +190,7 @@ VIDEO_RECIPES = {
     "quick": VideoRecipe(),
     "best": VideoRecipe(
         **_FINER,
+        map_size=128,
         label=clicks_on_prediction,
         teacher="shipped",
         motion_size=224,
@@ -199,6 +207,7 @@ VIDEO_RECIPES = {
         label=flood_filled,
         remove_camera=False,
         borrowed_motion=0,
+        imagined_motion=0,
         architecture=PAPER_ARCHITECTURE,
         loss=video_loss,
         pretraining=Schedule(20, batch_size=48, learning_rate=1e-4, warmup=0),
