@@ -233,7 +233,7 @@ def clicks_on_prediction(shot: Shot) -> list[Map]:
     "For a still, the teacher's regions that hold a click. Otherwise its closer look at `clicks_spread`, averaged in."
     clicks = shot.points[0]
     if len(shot.frames) == 1 and clicks and len(clicks.foreground):
-        prediction = shot.frames[0].closer_prediction
+        prediction = shot.frames[0].prediction
         _, regions = cv2.connectedComponents((prediction > 0.1).astype(np.uint8))
         columns, rows = clicks.foreground.T
         if (prediction[rows, columns] > 0.5).all():

@@ -190,7 +190,8 @@ VIDEO_RECIPES = {
     "quick": VideoRecipe(),
     "best": VideoRecipe(
         **_FINER,
-        map_size=128,
+        map_size=192,
+        architecture=replace(LIGHT_ARCHITECTURE, upscale=(6, 2, 1, 1)),
         label=clicks_on_prediction,
         teacher="shipped",
         motion_size=224,

@@ -1,0 +1,41 @@
+"Closer looks, and motion made up for stills."
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tiny import outcome, plain_cpu, recipe, write_data  # noqa: F401
+
+from wsod_explore import train_video
+from wsod_explore.labels.closer_look import closer_look, second_opinion
+from wsod_explore.labels.imagined_motion import imagined_flow
+
+sizes = st.tuples(st.integers(1, 60), st.integers(1, 60))
+seeded = settings(derandomize=True, deadline=None, max_examples=30)
+
+
+@seeded
+@given(sizes, st.integers(0, 999), st.sampled_from([0, 0.002, 0.5, 1]))
+def test_a_model_that_is_right_on_any_crop_stays_right(size, seed, density):
+    mask = (np.random.default_rng(seed).random(size) < density).astype(np.float32)
+    photo = np.dstack([255 * mask] * 3).astype(np.uint8)
+    for look in (closer_look, second_opinion):
+        assert np.array_equal(look(photo, mask, lambda crop: crop[..., 0] / 255), mask)
+
+
+def test_a_second_opinion_labels_nothing_in_an_unlabelled_frame():
+    assert np.isnan(second_opinion(np.zeros((4, 4, 3), np.uint8), np.full((4, 4), np.nan), None)).all()
+
+
+@seeded
+@given(sizes, st.integers(0, 999), st.sampled_from([0, 1, np.nan]))
+def test_imagined_flow_fits_any_photo_and_label(size, seed, value):
+    photo = np.random.default_rng(seed).integers(256, size=(*size, 3), dtype=np.uint8)
+    flows = [imagined_flow(photo, np.full((8, 8), value, np.float16), np.random.default_rng(seed)) for _ in range(2)]
+    assert flows[0].shape == (*size, 2) and np.isfinite(flows[0]).all() and np.array_equal(*flows)
+
+
+def test_stills_move_only_if_the_recipe_says_so_and_always_the_same_way(tmp_path):
+    stills = write_data("image", tmp_path / "stills", 3)
+    for name, share in {"first": 1, "second": 1, "blank": 0}.items():
+        train_video(None, tmp_path / name, recipe("video", imagined_motion=share), stills=stills, quiet=True)
+    assert outcome(tmp_path / "first") == outcome(tmp_path / "second") != outcome(tmp_path / "blank")
