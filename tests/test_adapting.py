@@ -106,7 +106,7 @@ def test_a_senseless_augmentation_is_refused(changes):
 def test_the_step_that_a_graph_records_is_fastais_step(tmp_path, monkeypatch, task):
     data, calls = write_data(task, tmp_path / "data"), []
     train(task, data, tmp_path / "plain")
-    monkeypatch.setattr(loop, "accelerated", lambda _: True)
+    monkeypatch.setattr(loop, "use_triton", lambda _: True)
     monkeypatch.setattr(loop, "Replays", lambda copy: lambda _, step, batch: calls.append(1) or step(batch))
     train(task, data, tmp_path / "recorded")
     assert calls and outcome(tmp_path / "recorded") == outcome(tmp_path / "plain")

@@ -1,4 +1,4 @@
-"What only a CUDA GPU can check: the kernels and the graphs against plain PyTorch."
+"What only a CUDA GPU can check: the kernels and the graphs against plain PyTorch. These have never run."
 
 import numpy as np
 import pytest
@@ -56,7 +56,8 @@ def test_replayed_steps_give_the_plain_losses_and_gradients(tmp_path, monkeypatc
         assert (ours - theirs).norm() < 0.05 * theirs.norm()
 
 
-def test_a_loss_of_your_own_runs_at_every_step(tmp_path):
+def test_a_loss_of_your_own_runs_at_every_step(tmp_path, monkeypatch):
+    monkeypatch.setenv("WSOD_KERNELS", "triton")
     calls, watch = [], Watch()
 
     def counting(*arguments):
@@ -69,6 +70,7 @@ def test_a_loss_of_your_own_runs_at_every_step(tmp_path):
 
 
 def test_predictions_equal_the_cpus_and_a_hook_still_fires(monkeypatch):
+    monkeypatch.setenv("WSOD_KERNELS", "triton")
     photos, model, fired = [sample_photo(name) for name in ("chelsea", "coffee", "flower")], load_model(), []
     found = list(model.predict_photos(photos))
     with model.encoder.backbone.norm.register_forward_hook(lambda *_: fired.append(1)):

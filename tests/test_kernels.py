@@ -1,9 +1,8 @@
-"The Triton kernels, run in Triton's interpreter and compiled for a GPU. tests/test_gpu.py runs them on one."
+"The Triton kernels, run in Triton's interpreter and compiled for a GPU. tests/test_gpu.py would run them on one."
 
 import os
 import subprocess
 import sys
-from functools import partial
 from importlib.util import find_spec
 
 import pytest
@@ -66,13 +65,15 @@ def test_kernels_compile_for_an_h100(name, tmp_path, monkeypatch):
     assert triton.compile(source, GPUTarget("cuda", 90, 32)).asm["cubin"]
 
 
-def test_kernels_are_for_a_gpu_that_has_triton_unless_switched_off(monkeypatch):
+def test_kernels_are_off_unless_asked_for(monkeypatch):
     monkeypatch.delenv("WSOD_KERNELS", raising=False)
-    for runs in (False, True):
-        monkeypatch.setattr(kernel_switch, "_triton_runs", partial(bool, runs))
-        assert use_triton("cuda") == runs and not use_triton("cpu")
-    monkeypatch.setenv("WSOD_KERNELS", "torch")
     assert not use_triton("cuda")
+    monkeypatch.setenv("WSOD_KERNELS", "triton")
+    monkeypatch.setattr(kernel_switch, "find_spec", lambda name: True)
+    assert use_triton("cuda") and not use_triton("cpu")
+    monkeypatch.setattr(kernel_switch, "find_spec", lambda name: None)
+    with pytest.raises(WsodError, match="not installed"):
+        use_triton("cuda")
     monkeypatch.setenv("WSOD_KERNELS", "trition")
     with pytest.raises(WsodError, match="'torch' or 'triton'"):
         use_triton("cpu")

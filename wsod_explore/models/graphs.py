@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['is_ours', 'module_state', 'copied', 'Replays']
 
-# %% ../../nbs/reference/graphs.ipynb #f5325c95
+# %% ../../nbs/reference/graphs.ipynb #169549f2
 from collections.abc import Callable, Hashable
 from functools import cache, partial
 from threading import Lock
@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from .kernel_switch import accelerated
+from .kernel_switch import use_triton
 
 # %% ../../nbs/reference/graphs.ipynb #f26d88ab
 def is_ours(code: Any) -> bool:
@@ -72,7 +72,7 @@ class Replays:
         "`function(inputs)`, which must depend on nothing but the tensors of `inputs` and of `module`."
         tensors = tree_leaves(inputs)
         device = tensors[0].device
-        if not accelerated(device.type) or (state := module_state(module)) is None:
+        if not use_triton(device.type) or (state := module_state(module)) is None:
             return function(inputs)
         key = state, torch.is_autocast_enabled("cuda"), *((tensor.shape, tensor.dtype) for tensor in tensors)
         with _gpu_lock(), torch.cuda.device(device):

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MOST_POINTS', 'MOST_SNAPSHOTS', 'Stage', 'StageCallback', 'ProgressReport', 'Checkpoint', 'Trainer']
 
-# %% ../../nbs/reference/loop.ipynb #f010ea13
+# %% ../../nbs/reference/loop.ipynb #6bf93dca
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -27,7 +27,7 @@ from tqdm.auto import tqdm
 
 from ..errors import WsodError
 from ..models.graphs import Replays, copied, is_ours
-from ..models.kernel_switch import accelerated
+from ..models.kernel_switch import use_triton
 from .augmentation import Batch, ready
 from .models import SaliencyModel
 from .parallel import parallel_map
@@ -329,7 +329,7 @@ class Trainer:
             loaders, model, lambda *pair: learn.total_loss(*pair), cbs=callbacks, default_cbs=False
         )
         learn.opt, learn.stage, learn.trainer, learn.status = OptimWrapper(opt=optimizer), stage, self, {}
-        learn.replays = Replays(copy=False) if self.replayable and accelerated(model.device.type) else None
+        learn.replays = Replays(copy=False) if self.replayable and use_triton(model.device.type) else None
         try:
             learn.fit(stage.schedule.epochs, start_epoch=checkpoint.restore(model))
         except KeyboardInterrupt:
