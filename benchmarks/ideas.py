@@ -69,13 +69,12 @@ def clip_labels(runs: Path) -> Rows:
 
 
 def still_motion(runs: Path) -> Rows:
-    "`quick`, with three kinds of flow for its stills, on the held-out clips."
+    "`quick`, with and without flow for its stills, on the held-out clips."
     (clips, tuning), quick = clip_split(), VIDEO_RECIPES["quick"]
     duts, chosen = open_benchmark(read_settings().data / "DUTS-TR"), set(photo_split()[0][:MOTION_STILLS])
     stills = list(benchmark_clips(replace(duts, examples=[e for e in duts.examples if e.photo in chosen])))
     recipes = {
         "blank, as in the paper": replace(quick, imagined_motion=0, borrowed_motion=0),
-        "blank or borrowed, half each": replace(quick, imagined_motion=0, borrowed_motion=0.5),
         "mostly imagined (quick)": quick,
     }
     for number, (name, recipe) in enumerate(recipes.items()):
