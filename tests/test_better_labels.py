@@ -26,6 +26,12 @@ def test_a_second_opinion_labels_nothing_in_an_unlabelled_frame():
     assert np.isnan(second_opinion(np.zeros((4, 4, 3), np.uint8), np.full((4, 4), np.nan), None)).all()
 
 
+def test_clicks_overrule_a_model_that_wants_what_lies_around_the_object():
+    label = np.pad(np.ones((10, 10), np.float32), 20)
+    found = second_opinion(np.zeros((50, 50, 3), np.uint8), label, lambda crop: np.ones(crop.shape[:2]))
+    assert np.array_equal(found, label)
+
+
 @seeded
 @given(sizes, st.integers(0, 999), st.sampled_from([0, 1, np.nan]))
 def test_imagined_flow_fits_any_photo_and_label(size, seed, value):

@@ -32,9 +32,12 @@ def closer_look(photo: Photo, first_look: Map, predict: Callable[[Photo], Map]) 
 
 # %% ../../nbs/4_beyond/06_a_closer_look.ipynb #5b1a285d
 def second_opinion(photo: Photo, label: Map, predict: Callable[[Photo], Map]) -> Map:
-    "The mean of `label` and a closer look at it, sharpened. A label without an object is left as it is."
+    "The mean of `label` and a closer look at it, sharpened. `label` itself, if the two see different things."
     if not (label > 0.5).any():
         return label
     first = np.nan_to_num(label, nan=0.501)
-    mean = (first + closer_look(photo, first, predict)) / 2
+    second = closer_look(photo, first, predict)
+    if np.minimum(first, second).sum() < 0.5 * np.maximum(first, second).sum():
+        return label
+    mean = (first + second) / 2
     return mean**2 / (mean**2 + (1 - mean) ** 2)

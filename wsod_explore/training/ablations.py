@@ -116,8 +116,6 @@ def saved_ablation(study: str) -> pd.DataFrame:
     "The rows that `ablate` returned on real data, as shipped with the kit."
     _study(study)
     rows = pd.read_csv(shipped("datasets") / "measured" / "ablations.csv", dtype={"row": str})
-    if study not in set(rows["study"]):
-        raise WsodError(f"The kit ships no rows for '{study}'. Run it with `ablate`.")
     return rows[rows["study"] == study]
 
 
