@@ -69,13 +69,15 @@ def clip_labels(runs: Path) -> Rows:
 
 
 def still_motion(runs: Path) -> Rows:
-    "`quick`, with and without flow for its stills, on the held-out clips."
-    (clips, tuning), quick = clip_split(), VIDEO_RECIPES["quick"]
+    "`quick`, with and without imagined flow for its stills, on the held-out clips."
+    (clips, tuning), quick, best = clip_split(), VIDEO_RECIPES["quick"], VIDEO_RECIPES["best"]
     duts, chosen = open_benchmark(read_settings().data / "DUTS-TR"), set(photo_split()[0][:MOTION_STILLS])
     stills = list(benchmark_clips(replace(duts, examples=[e for e in duts.examples if e.photo in chosen])))
     recipes = {
-        "blank, as in the paper": replace(quick, imagined_motion=0, borrowed_motion=0),
-        "mostly imagined (quick)": quick,
+        "blank or borrowed, as in quick": quick,
+        "mostly imagined, as in best": replace(
+            quick, imagined_motion=best.imagined_motion, borrowed_motion=best.borrowed_motion
+        ),
     }
     for number, (name, recipe) in enumerate(recipes.items()):
         model = train_video(clips, runs / str(number), recipe, stills=stills, overwrite=True, quiet=True)

@@ -172,8 +172,8 @@ class VideoRecipe(Recipe):
     flow: str = "dis"
     remove_camera: bool = True
     motion_size: int = 168  # the side at which the encoder sees the flow picture
-    borrowed_motion: float = 0.15  # the share of stills that get a random video frame's flow
-    imagined_motion: float = 0.85  # the share of the other stills whose labelled object is made to move
+    borrowed_motion: float = 0.5  # the share of stills that get a random video frame's flow
+    imagined_motion: float = 0.0  # the share of the other stills whose labelled object is made to move
     frames: int = 4
     architecture: VideoArchitecture = LIGHT_ARCHITECTURE
     loss: Callable[..., dict[str, Tensor]] = partial(video_loss, weights=_QUICK_WEIGHTS)
@@ -191,6 +191,8 @@ VIDEO_RECIPES = {
     "best": VideoRecipe(
         **_FINER,
         map_size=192,
+        borrowed_motion=0.15,
+        imagined_motion=0.85,
         architecture=replace(LIGHT_ARCHITECTURE, upscale=(6, 2, 1, 1)),
         label=clicks_on_prediction,
         teacher="shipped",
@@ -208,7 +210,6 @@ VIDEO_RECIPES = {
         label=flood_filled,
         remove_camera=False,
         borrowed_motion=0,
-        imagined_motion=0,
         architecture=PAPER_ARCHITECTURE,
         loss=video_loss,
         pretraining=Schedule(20, batch_size=48, learning_rate=1e-4, warmup=0),
