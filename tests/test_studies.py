@@ -12,7 +12,7 @@ from wsod_explore.training.studies import STUDIES
 
 @pytest.mark.parametrize("study", STUDIES)
 def test_a_study_trains_each_case_once(tmp_path, monkeypatch, study):
-    task, short = "image" if study.startswith("mfnet") else "video", Schedule(1, batch_size=3)
+    task, short = "image" if study.startswith("mfnet") else "video", Schedule(2, batch_size=1)
     stages = {"rounds": (short,)} if task == "image" else {"pretraining": short, "finetuning": short}
     base = recipe(task, label_encoder=encoder("test_vit"), **stages)
     data, scored = write_data(task, tmp_path / "data", 3), write_benchmark(task, tmp_path / "scored")
