@@ -54,11 +54,12 @@ def test_only_the_adapters_of_the_encoder_learn_and_are_stored(tmp_path, adapted
     assert np.allclose(predict(loaded), predict(model), atol=2e-3)
 
 
-def test_a_frozen_round_leaves_the_encoder_alone_and_hands_on_its_heads(tmp_path, adapted):
-    class FirstHeads(Callback):
-        def before_fit(self):
-            self.first = {name: weight.clone() for name, weight in self.learn.model.weights().items()}
+class FirstHeads(Callback):
+    def before_fit(self):
+        self.first = {name: weight.clone() for name, weight in self.learn.model.weights().items()}
 
+
+def test_a_frozen_round_leaves_the_encoder_alone_and_hands_on_its_heads(tmp_path, adapted):
     data, chosen = write_data("image", tmp_path / "data"), adapted("image", frozen_rounds=1)
     run = train("image", data, tmp_path / "run", chosen, callbacks=[seen := FirstHeads()]).run
     assert [bool(corrections(file)) for file in run.snapshots()] == [False, False, True, True]
@@ -66,6 +67,13 @@ def test_a_frozen_round_leaves_the_encoder_alone_and_hands_on_its_heads(tmp_path
     interrupt("image", data, tmp_path / "stopped", 3, chosen)
     train("image", data, tmp_path / "stopped", chosen)
     assert outcome(tmp_path / "stopped") == outcome(tmp_path / "run")
+
+
+def test_a_third_round_continues_from_the_second(tmp_path, adapted):
+    chosen = adapted("image", frozen_rounds=1, rounds=recipe("image").rounds[:1] * 3)
+    data, seen = write_data("image", tmp_path / "data"), FirstHeads()
+    run = train("image", data, tmp_path / "run", chosen, callbacks=[seen]).run
+    torch.testing.assert_close(seen.first, read_tensors(run.snapshots()[3])[0], atol=0, rtol=0)
 
 
 def test_fine_tuning_an_adapted_model_with_a_frozen_recipe_sees_its_adapters(tmp_path, adapted):

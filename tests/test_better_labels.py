@@ -1,13 +1,14 @@
 "Closer looks, and motion made up for stills."
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from tiny import outcome, plain_cpu, recipe, write_data  # noqa: F401
 
 from wsod_explore import train_video
 from wsod_explore.labels.closer_look import closer_look, second_opinion
-from wsod_explore.labels.imagined_motion import imagined_flow
+from wsod_explore.labels.imagined_motion import imagined_flow, resting_flow
 
 sizes = st.tuples(st.integers(1, 60), st.integers(1, 60))
 seeded = settings(derandomize=True, deadline=None, max_examples=30)
@@ -40,8 +41,17 @@ def test_imagined_flow_fits_any_photo_and_label(size, seed, value):
     assert flows[0].shape == (*size, 2) and np.isfinite(flows[0]).all() and np.array_equal(*flows)
 
 
-def test_stills_move_only_if_the_recipe_says_so_and_always_the_same_way(tmp_path):
+@seeded
+@given(sizes, st.integers(0, 999))
+def test_resting_flow_fits_any_photo(size, seed):
+    photo = np.random.default_rng(seed).integers(256, size=(*size, 3), dtype=np.uint8)
+    flow = resting_flow(photo, np.random.default_rng(seed))
+    assert flow.shape == (*size, 2) and np.isfinite(flow).all()
+
+
+@pytest.mark.parametrize("field", ["imagined_motion", "resting_motion"])
+def test_stills_move_only_if_the_recipe_says_so_and_always_the_same_way(tmp_path, field):
     stills = write_data("image", tmp_path / "stills", 3)
     for name, share in {"first": 1, "second": 1, "blank": 0}.items():
-        train_video(None, tmp_path / name, recipe("video", imagined_motion=share), stills=stills, quiet=True)
+        train_video(None, tmp_path / name, recipe("video", **{field: share}), stills=stills, quiet=True)
     assert outcome(tmp_path / "first") == outcome(tmp_path / "second") != outcome(tmp_path / "blank")

@@ -122,9 +122,9 @@ class Interrupt(Callback):
             raise KeyboardInterrupt
 
 
-def interrupt(task, data, out, number, chosen=None):
+def interrupt(task, data, out, number, chosen=None, **options):
     with pytest.raises(KeyboardInterrupt):
-        train(task, data, out, chosen, callbacks=[Interrupt(number)])
+        train(task, data, out, chosen, callbacks=[Interrupt(number)], **options)
 
 
 @contextmanager

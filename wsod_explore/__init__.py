@@ -11,7 +11,7 @@ from importlib import import_module
 from typing import Any
 
 # %% ../nbs/reference/package.ipynb #257f005f
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # fastai triggers this while it is being imported, and there is nothing for a user to do about it.
 warnings.filterwarnings("ignore", "`torch.jit.script` is deprecated")

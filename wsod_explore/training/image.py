@@ -97,7 +97,7 @@ def train_image(
             if number:
                 model.refine = False  # The label makers do their own refining.
                 teacher, frozen = model, number < recipe.frozen_rounds
-                origin = teacher if number == recipe.frozen_rounds else start
+                origin = teacher if 0 < recipe.frozen_rounds <= number else start
                 model = new_model("image", recipe, origin, recipe.seed + number, frozen, label_names=names)
                 samples = _samples(job, model, Labeller(recipe, recipe.relabels, store, teacher), paths)
             trainer.fit(model, _round(number, model, recipe, samples))

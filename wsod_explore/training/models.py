@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SaliencyModel', 'full_size', 'ImageModel', 'FusedFrame', 'VideoModel', 'channels_last', 'build_model', 'load_model']
 
-# %% ../../nbs/reference/models.ipynb #c27d676d
+# %% ../../nbs/reference/models.ipynb #5726fa40
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
@@ -22,6 +22,7 @@ from ..data.tensors import Maps, as_images, default_device, fast_precision, resi
 from ..errors import WsodError
 from ..files import PathLike
 from ..labels.pamr import pamr
+from ..labels.rivals import without_rivals
 from ..labels.seeds import Map
 from ..models.adapters import add_adapters, is_adapter
 from ..models.edge_decoder import DecoderOutput
@@ -51,15 +52,18 @@ class SaliencyModel(nn.Module):
         refine: bool,
         stores_encoder: bool,
         adapter_rank: int = 0,
+        rival_share: float = 0,
         **more: Any,
     ) -> None:
         super().__init__()
         self.encoder, self.size, self.map_size, self.refine = encoder, size, map_size, refine
         self.stores_encoder, self.adapter_rank, self._replays = stores_encoder, adapter_rank, Replays()
+        self.rival_share = rival_share
         if adapter_rank:
             add_adapters(encoder, adapter_rank)
         self.spec = {"encoder": encoder.name, "stores_encoder": stores_encoder, "size": size, "map_size": map_size}
-        self.spec |= {"refine": refine, **more} | ({"adapter_rank": adapter_rank} if adapter_rank else {})
+        optional = {"adapter_rank": adapter_rank, "rival_share": rival_share}
+        self.spec |= {"refine": refine, **more} | {name: value for name, value in optional.items() if value}
         self.store: FeatureStore | None = None  # If set, predictions use cached features.
         self.run: Run | None = None
 
@@ -104,11 +108,15 @@ class SaliencyModel(nn.Module):
 
     def finish(self, photo: Photo, logits: Maps) -> Map:
         "The heads' answer as probabilities at the size of the working photo."
-        probability = logits.float().sigmoid()
+        logits = logits.float()
         if not self.refine:
-            return resize(probability, photo.shape[:2])[0, 0].cpu().numpy()
+            return resize(logits.sigmoid(), photo.shape[:2])[0, 0].cpu().numpy()
+        if self.rival_share:
+            logits = torch.as_tensor(without_rivals(logits[0, 0].cpu().numpy(), self.rival_share)).to(logits)[
+                None, None
+            ]
         guide = as_images([shrink(photo, 256)]).to(logits.device)
-        smoothed = pamr(guide, resize(probability, guide.shape[-2:]), dilations=(1, 2, 4))
+        smoothed = pamr(guide, resize(logits.sigmoid(), guide.shape[-2:]), dilations=(1, 2, 4))
         # PAMR moves the outline onto colour edges but blurs it, so the logits are tripled afterwards.
         return (3 * resize(smoothed, photo.shape[:2]).logit(1e-6)).sigmoid()[0, 0].cpu().numpy()
 

@@ -59,6 +59,7 @@ def new_model(task: str, recipe: Any, start: SaliencyModel | None, seed: int, fr
     else:
         spec = {"size": recipe.size, "map_size": recipe.map_size, "architecture": asdict(recipe.architecture)} | spec
     spec |= {"refine": recipe.refine, "stores_encoder": recipe.train_encoder or not isinstance(source, str)}
+    spec["rival_share"] = recipe.rival_share
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         model = build_model(task, encoder, {"adapter_rank": recipe.adapter_rank} | spec)

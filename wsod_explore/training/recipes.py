@@ -86,8 +86,13 @@ class Recipe:
     label_encoder: str | Encoder = DEFAULT_ENCODER  # whose tokens and attention label makers see
     label_encoder_size: int = 336
     refine: bool = True  # Sharpen each prediction with PAMR.
+    rival_share: float = 0.0  # Refining first drops regions whose peak logit is below this share of the highest.
     seed: int = 0
     loss: Callable[..., dict[str, Tensor]]
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.rival_share <= 1:
+            raise WsodError(f"`rival_share` is {self.rival_share}. Give a share from 0 to 1.")
 
     @property
     def encoder_learns(self) -> bool:
@@ -114,9 +119,10 @@ class ImageRecipe(Recipe):
     )
     loss: Callable[..., dict[str, Tensor]] = _QUICK_LOSS
     rounds: tuple[Schedule, ...] = (Schedule(3, least_steps=150),)
-    frozen_rounds: int = 0  # The encoder learns only after this many rounds, under the heads of the last of them.
+    frozen_rounds: int = 0  # The encoder learns only after this many rounds. Each later one continues from the last.
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not self.labels or not self.rounds:
             raise WsodError("An image recipe needs at least one label maker in `labels` and one schedule in `rounds`.")
         if len(self.rounds) > 1 and len(self.relabels) != len(self.labels):
@@ -129,13 +135,14 @@ IMAGE_RECIPES = {
     "best": ImageRecipe(
         **_FINER,
         map_size=256,
+        rival_share=0.7,
         adapter_rank=8,
         encoder_share=0.2,
         augmentation=Augmentation(window=(0.8, 1.45), stretch=1.2, tint=0.2),
         architecture=replace(ImageRecipe().architecture, detail_widths=(24, 16, 8)),
         loss=replace(_QUICK_LOSS, gated_crf=6),
         relabels=(prediction_crf, prediction_affinity),
-        rounds=(Schedule(4, least_steps=150), Schedule(2, learning_rate=4e-3, least_steps=50)),
+        rounds=(Schedule(4, least_steps=150), *[Schedule(2, learning_rate=4e-3, least_steps=50)] * 2),
         frozen_rounds=1,
     ),
     "paper": ImageRecipe(
@@ -174,6 +181,8 @@ class VideoRecipe(Recipe):
     motion_size: int = 168  # the side at which the encoder sees the flow picture
     borrowed_motion: float = 0.5  # the share of stills that get a random video frame's flow
     imagined_motion: float = 0.0  # the share of the other stills whose labelled object is made to move
+    resting_motion: float = 0.0  # a further share of them, which get the noisy flow of a scene at rest
+    imagined_crowds: float = 0.0  # scenes for each still, in which one of several pasted objects moves
     frames: int = 4
     architecture: VideoArchitecture = LIGHT_ARCHITECTURE
     loss: Callable[..., dict[str, Tensor]] = partial(video_loss, weights=_QUICK_WEIGHTS)
@@ -182,8 +191,11 @@ class VideoRecipe(Recipe):
     pretrained_share: float = 0.1  # In fine-tuning, everything but the temporal module learns this much slower.
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.click_every < 1 or self.frames < 1:
             raise WsodError("A video recipe's `click_every` and `frames` must be 1 or more.")
+        if not 0 <= self.imagined_crowds < math.inf:
+            raise WsodError(f"`imagined_crowds` is {self.imagined_crowds}. Give a number of scenes a still, from 0.")
 
 
 VIDEO_RECIPES = {
@@ -191,13 +203,15 @@ VIDEO_RECIPES = {
     "best": VideoRecipe(
         **_FINER,
         map_size=192,
-        borrowed_motion=0.15,
-        imagined_motion=0.85,
+        borrowed_motion=0,
+        imagined_motion=0.7,
+        resting_motion=0.2,
+        imagined_crowds=0.8,
         architecture=replace(LIGHT_ARCHITECTURE, upscale=(6, 2, 1, 1)),
         label=clicks_on_prediction,
         teacher="shipped",
         motion_size=224,
-        pretraining=Schedule(3, learning_rate=8e-3, least_steps=100),
+        pretraining=Schedule(4, learning_rate=8e-3, least_steps=100),
     ),
     "paper": VideoRecipe(
         name="paper",

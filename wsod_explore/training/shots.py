@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SHOT_FRAMES', 'Piece', 'shot_ranges', 'pieces', 'ShotPreparer']
 
-# %% ../../nbs/reference/shots.ipynb #ddbddc0b
+# %% ../../nbs/reference/shots.ipynb #09ccfb43
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
@@ -24,7 +24,8 @@ from ..data.training_sets import FLOW_SUFFIXES, ClickedClip, companion_files
 from ..errors import WsodError
 from ..files import PathLike
 from ..labels.edges import edge_map
-from ..labels.imagined_motion import imagined_flow
+from ..labels.imagined_motion import imagined_flow, resting_flow
+from ..labels.seeds import Map
 from .caches import cache_entry, fingerprint
 from .evidence import Evidence, Shot, as_label, name_of
 from .features import WORKING_SIDE, working_photo
@@ -90,8 +91,10 @@ class ShotPreparer:
     def __init__(self, recipe: VideoRecipe, model: VideoModel) -> None:
         self.recipe, self.model, self.store = recipe, model, label_store(recipe, model)
         self.teacher = starting_model(recipe.teacher, "image")
-        if self.teacher and not self.teacher.adapter_rank:  # It then shares the label encoder's features.
-            self.teacher.cache_features()
+        if self.teacher:
+            self.teacher.rival_share = 0  # The clicks choose among its regions.
+            if not self.teacher.adapter_rank:  # It then shares the label encoder's features.
+                self.teacher.cache_features()
         taught = self.teacher and (self.teacher.spec, self.teacher.weights())
         self.key = fingerprint(recipe.label, self.store.key, recipe.label_encoder_size, model.map_size, taught)
 
@@ -129,18 +132,26 @@ class ShotPreparer:
             entries["reversed_motion"] = picture_entry(flow_picture(mirror_flow(flow)[:, ::-1]), size)
         return entries
 
+    def sample(self, photo: Photo, label: Path, edges: Map, flow: Flow, file: Path | None = None) -> Sample:
+        "The cache files of one frame. `file` holds its precomputed flow."
+        model = self.model
+        return (
+            {"images": picture_entry(photo, model.map_size), "label": label}
+            | {"edges": picture_entry(edges, model.map_size)}
+            | encoder_entries(model, "photo", photo, model.size)
+            | self.motion(flow, file)
+        )
+
     def __call__(self, piece: Piece) -> list[Sample]:
         if (shot := self.shot(piece)) is None:
             return []
-        model, key = self.model, fingerprint(self.key, piece.photos, shot.points, shot.flows, shot.edges)
+        key = fingerprint(self.key, piece.photos, shot.points, shot.flows, shot.edges)
         labels = _entries("labels", key, len(piece.photos), partial(self.labels, shot))
         flows, random = shot.flows, np.random.default_rng(int(fingerprint(piece.photos[0]), 16))
-        if len(flows) == 1 and random.random() < self.recipe.imagined_motion:
+        draw = random.random() if len(flows) == 1 else math.inf
+        if draw < self.recipe.imagined_motion:
             flows = [imagined_flow(piece.photos[0], np.load(labels[0]), random)]
-        return [
-            {"images": picture_entry(photo, model.map_size), "label": labels[index]}
-            | {"edges": picture_entry(shot.edges[index], model.map_size)}
-            | encoder_entries(model, "photo", photo, model.size)
-            | self.motion(flows[index], piece.flow_files[index] if piece.flow_files else None)
-            for index, photo in enumerate(piece.photos)
-        ]
+        elif draw < self.recipe.imagined_motion + self.recipe.resting_motion:
+            flows = [resting_flow(piece.photos[0], random)]
+        files: Sequence[Path | None] = piece.flow_files or [None] * len(labels)
+        return [self.sample(*frame) for frame in zip(piece.photos, labels, shot.edges, flows, files, strict=True)]

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Clips', 'load_group', 'groups_of', 'with_motion_of', 'train_video']
 
-# %% ../../nbs/3_video_points/12_training.ipynb #c8542946
+# %% ../../nbs/3_video_points/12_training.ipynb #fbfc903a
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,6 +21,7 @@ from ..errors import WsodError
 from ..files import PathLike
 from ..models.edge_decoder import DecoderOutput
 from .augmentation import Augmentation, Batch
+from .crowds import CrowdPreparer
 from .jobs import Job
 from .loop import Stage
 from .models import VideoModel
@@ -55,9 +56,12 @@ def with_motion_of(sample: Sample, donor: Sample) -> Sample:
     return kept | {name: file for name, file in donor.items() if name.startswith(motion)}
 
 # %% ../../nbs/3_video_points/12_training.ipynb #7ba63716
-def _phase(model: VideoModel, recipe: VideoRecipe, shots: Sequence[Sequence[Sample]], finetuning: bool) -> Stage:
+def _phase(
+    model: VideoModel, recipe: VideoRecipe, shots: Sequence[Sequence[Sample]], scenes: list[Sample], finetuning: bool
+) -> Stage:
     length = model.frames if finetuning else 1
     groups = [(group, len(shot) == 1) for shot in shots for group in groups_of(shot, length)]
+    groups += [([scene], False) for scene in scenes if not finetuning]  # A scene's label needs its own flow.
     donors = [sample for shot in shots if len(shot) > 1 for sample in shot]
 
     def load(index: int, random: np.random.Generator) -> Batch:
@@ -119,23 +123,26 @@ def train_video(
     motion = {name: getattr(recipe, name) for name in ("motion_size", "frames", "flow", "remove_camera")}
     model = new_model("video", recipe, start, recipe.seed, **motion)
     count = sum(len(shot_ranges(len(source.clip))) for source in sources)
-    shots = job.prepare(ShotPreparer(recipe, model), pieces(sources, flow, edges), count, "shot")
+    preparer = ShotPreparer(recipe, model)
+    shots = job.prepare(preparer, pieces(sources, flow, edges), count, "shot")
     if not (frames := [sample for shot in shots for sample in shot]):
         raise WsodError("No clicked frames are left to train on. Give clips or stills, and check `click_every`.")
+    crowds = CrowdPreparer(preparer, sources, shots)
+    scenes = job.prepare(crowds, range(crowds.count), crowds.count, "imagined scene") if crowds.count else []
     finetuning = 1 < model.frames <= max(map(len, shots))
     if not finetuning:  # Nothing can teach it to relate frames, so it will not try to.
         model.frames = model.spec["frames"] = 1
     job.recipe = recipe = replace(
         recipe,
-        pretraining=recipe.pretraining.covering(len(frames)),
+        pretraining=recipe.pretraining.covering(len(frames) + len(scenes)),
         finetuning=recipe.finetuning.covering(len(frames) // model.frames),
     )
     data = {"frames": len(frames), "points": "simulated" if any(source.simulated for source in sources) else "given"}
     with job.training(
-        model, recipe.pretraining.epochs + recipe.finetuning.epochs * finetuning, frames, data
+        model, recipe.pretraining.epochs + recipe.finetuning.epochs * finetuning, frames + scenes, data
     ) as trainer:
         trainer.say(f"{data['frames']:,} frames and stills, with {data['points']} points")
-        trainer.fit(model, _phase(model, recipe, shots, finetuning=False))
+        trainer.fit(model, _phase(model, recipe, shots, scenes, finetuning=False))
         if finetuning:
-            trainer.fit(model, _phase(model, recipe, shots, finetuning=True))
+            trainer.fit(model, _phase(model, recipe, shots, scenes, finetuning=True))
     return job.finish(model)
