@@ -1,5 +1,6 @@
 """The training photos and clips that are kept aside for every tuning decision."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,10 +19,27 @@ def photo_split() -> tuple[list[Path], Benchmark]:
     return [example.photo for example in shuffled[200:] if example.photo], replace(duts, examples=shuffled[:200])
 
 
-def clip_split() -> tuple[list[ClickedClip], Benchmark]:
-    "DAVIS train as clips with simulated clicks, and every sixth clip with its masks."
+# Few clips have bystanders. Training on these twelve, which have none, leaves all of those to score on.
+PLAIN_CLIPS = (
+    "bear",
+    "bus",
+    "car-turn",
+    "elephant",
+    "hike",
+    "kite-walk",
+    "lucia",
+    "mallard-water",
+    "motocross-bumps",
+    "paragliding",
+    "scooter-gray",
+    "swing",
+)
+
+
+def clip_split(training_clips: Collection[str] = ()) -> tuple[list[ClickedClip], Benchmark]:
+    "DAVIS train as clips with simulated clicks, and the others with their masks: by default, every sixth."
     davis = open_benchmark(read_settings().data / "DAVIS", "train")
-    aside = list(davis.clips)[2::6]
+    aside = set(davis.clips) - set(training_clips) if training_clips else set(list(davis.clips)[2::6])
     training = replace(davis, examples=[example for example in davis.examples if example.clip not in aside])
     tuning = replace(davis, examples=[example for example in davis.examples if example.clip in aside])
     return list(benchmark_clips(training)), tuning
