@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['Item', 'Result', 'MOST_WORKERS', 'parallel_map']
 
-# %% ../../nbs/reference/parallel.ipynb #5b099d59
+# %% ../../nbs/reference/parallel.ipynb #075712ac
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -24,7 +24,8 @@ def parallel_map(
 ) -> Iterator[Result]:
     "`function` of each item, in order, computed without gradients on a few threads."
     threads = torch.get_num_threads()
-    workers = min(threads, MOST_WORKERS)
+    alone = isinstance(items, Sized) and len(items) == 1  # It then gets every thread.
+    workers = 1 if alone else min(threads, MOST_WORKERS)
 
     def work(item: Item) -> Result:
         torch.get_num_threads()  # A new thread reads the shared count once, on first use; get that over with.
